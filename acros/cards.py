@@ -1,0 +1,51 @@
+"""Model cards, filled in from the templates in model_cards/."""
+
+import html
+import re
+from importlib import resources
+from typing import Any
+
+import jinja2
+from huggingface_hub import ModelCardData
+
+from configuration_acros import AcrosConfig
+
+HUB_ID = re.compile(r"[\w.-]+/[\w.-]+")
+
+
+def as_text(value: Any) -> str:
+    """A value for a Markdown line or table cell, in which it can be nothing but text."""
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.5g}"
+    escaped = re.sub(r"([\\`*\[\]|~$]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(str(value).split()))
+    return html.escape(escaped, quote=False)
+
+
+def render_card(template: str, base_model: str | None, license: str | None, tags: list[str], **values: Any) -> str:
+    """A card's YAML header and body. Every value that the template prints is escaped."""
+    header = ModelCardData(
+        base_model=base_model if HUB_ID.fullmatch(base_model or "") else None,
+        license=license,
+        library_name=values.pop("library_name", None),
+        pipeline_tag="text-generation",
+        tags=tags,
+    )
+    environment = jinja2.Environment(
+        finalize=as_text, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    source = resources.files("acros.model_cards").joinpath(template).read_text(encoding="utf-8")
+    body = environment.from_string(source).render(base_model=base_model, license=license, **values)
+    return f"---\n{header.to_yaml()}\n---\n\n{body}"
+
+
+def render_model_card(config: AcrosConfig) -> str:
+    return render_card(
+        "acros.md",
+        config.base_model,
+        config.base_model_license,
+        ["acros", "word-senses"],
+        library_name="transformers",
+        config=config,
+    )

@@ -1,0 +1,100 @@
+"""ACROS's configuration. This file travels with every checkpoint, so it needs only transformers."""
+
+import copy
+from typing import Any
+
+from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
+
+FORMAT_VERSION = 1
+MAX_SENSES = 1024
+OUTPUT_MODES = ("residual", "backpack")
+
+
+class AcrosConfig(PreTrainedConfig):
+    """A decoder's configuration, plus that of the sense pathway beside it.
+
+    Args:
+        text_config: the backbone's configuration. Without one, a default Llama's.
+        num_senses: K, the sense vectors of each token. It must divide the width of the backbone's head.
+        sense_intermediate_scale: the width of the sense network's last hidden layer, in embedding widths.
+        sense_activation: the sense network's activation; by default the backbone's.
+        output_mode: "residual" is ACROS, H = B + gM. "backpack" is the paper's control, in which a convex mixture
+            of senses replaces B.
+        sense_table_size: how many tokens' senses are remembered between inference calls; 0 turns that off.
+        base_model: the backbone's Hub id or folder name, for the model card.
+        base_model_license: its licence id, for the model card.
+        training_runs: the settings and results of each run that trained this model, oldest first.
+        format_version: the checkpoint format. A newer one than this code knows is refused.
+    """
+
+    model_type = "acros"
+    sub_configs = {"text_config": AutoConfig}
+    keys_to_ignore_at_inference = ["past_key_values"]
+
+    def __init__(
+        self,
+        text_config: PreTrainedConfig | dict[str, Any] | None = None,
+        num_senses: int = 32,
+        sense_intermediate_scale: int = 4,
+        sense_activation: str | None = None,
+        output_mode: str = "residual",
+        sense_table_size: int = 2048,
+        base_model: str | None = None,
+        base_model_license: str | None = None,
+        training_runs: list[dict[str, Any]] | None = None,
+        format_version: int = FORMAT_VERSION,
+        **kwargs: Any,
+    ) -> None:
+        if format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"this checkpoint has format_version={format_version}, but this code reads up to {FORMAT_VERSION}; "
+                "upgrade acros-langfir"
+            )
+        if not isinstance(num_senses, int) or not 1 <= num_senses <= MAX_SENSES:
+            raise ValueError(f"num_senses={num_senses!r}; use a whole number from 1 to {MAX_SENSES}")
+        if not isinstance(sense_intermediate_scale, int) or sense_intermediate_scale < 1:
+            raise ValueError(f"sense_intermediate_scale={sense_intermediate_scale!r}; use a whole number, 1 or more")
+        if output_mode not in OUTPUT_MODES:
+            raise ValueError(f"output_mode={output_mode!r}; use one of {', '.join(OUTPUT_MODES)}")
+        if sense_table_size < 0:
+            raise ValueError(f"sense_table_size={sense_table_size}; use a number of tokens, or 0 for no table")
+
+        self.text_config = _backbone_config(text_config)
+        self.num_senses = num_senses
+        self.sense_intermediate_scale = sense_intermediate_scale
+        self.sense_activation = sense_activation or _activation_of(self.text_config.get_text_config())
+        self.output_mode = output_mode
+        self.sense_table_size = sense_table_size
+        self.base_model = base_model
+        self.base_model_license = base_model_license
+        self.training_runs = training_runs or []
+        self.format_version = format_version
+        kwargs.setdefault("tie_word_embeddings", getattr(self.text_config, "tie_word_embeddings", False))
+        super().__init__(**kwargs)
+
+    def get_text_config(self, decoder: bool | None = None, encoder: bool | None = None) -> PreTrainedConfig:
+        # A multimodal backbone nests its decoder's configuration once more.
+        return self.text_config.get_text_config(decoder=decoder, encoder=encoder)
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = super().to_dict()
+        fields["text_config"].pop("_name_or_path", None)  # It may be a private local path.
+        return fields
+
+
+def _backbone_config(config: PreTrainedConfig | dict[str, Any] | None) -> PreTrainedConfig:
+    if isinstance(config, PreTrainedConfig):
+        return copy.deepcopy(config)
+    fields = dict(config or {})
+    model_type = fields.pop("model_type", "llama")
+    if model_type not in CONFIG_MAPPING:
+        raise ValueError(f"the backbone's type {model_type!r} is unknown to this Transformers release; upgrade it")
+    return CONFIG_MAPPING[model_type](**fields)
+
+
+def _activation_of(config: PreTrainedConfig) -> str:
+    names = (getattr(config, key, None) for key in ("hidden_activation", "hidden_act", "activation_function"))
+    return next((name for name in names if isinstance(name, str)), "gelu")
+
+
+AcrosConfig.register_for_auto_class()

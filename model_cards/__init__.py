@@ -1,0 +1,1 @@
+"""Card templates (Jinja), installed as `acros.model_cards`."""

@@ -1,0 +1,39 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+EXTRAS = {
+    "test": ["pytest", "hypothesis", "peft"],
+    "lint": ["ruff", "mypy", "types-tqdm", "types-PyYAML"],
+}
+
+setup(
+    name="acros-langfir",
+    version="0.1.0",
+    description="Read and steer meaning and language in a Transformers model you already have",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.10",
+    py_modules=["configuration_acros", "modeling_acros"],
+    packages=[
+        *find_packages(include=["acros", "acros.*", "langfir", "langfir.*"]),
+        "acros.trainer",
+        "acros.model_cards",
+    ],
+    # Many projects have a top-level `trainer` of their own.
+    package_dir={"acros.trainer": "trainer", "acros.model_cards": "model_cards"},
+    package_data={"": ["*.md", "*.txt", "*.tsv", "*.html", "py.typed"]},
+    install_requires=[
+        "torch>=2.6",
+        "transformers>=5.23,<6",
+        "safetensors",
+        "huggingface-hub",
+        "datasets",
+        "accelerate",
+        "jinja2",
+        "numpy",
+        "tqdm",
+    ],
+    extras_require=EXTRAS,
+    entry_points={"console_scripts": ["acros = acros.cli:main", "langfir = langfir.cli:main"]},
+)

@@ -1,0 +1,63 @@
+"""Unless the run asks for the real models, the Hub is one on loopback, with an empty cache."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from support.hub import LoopbackHub
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+HUB = pytest.StashKey[LoopbackHub]()
+
+
+def pytest_configure(config):
+    # huggingface_hub reads these on import, so nothing above may import it.
+    if config.option.markexpr != "real":
+        config.stash[HUB] = hub = LoopbackHub()
+        home = tempfile.TemporaryDirectory()
+        config.add_cleanup(home.cleanup)
+        for name in ("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_MODULES_CACHE"):
+            os.environ.pop(name, None)
+        os.environ.update(HF_ENDPOINT=hub.url, HF_TOKEN="dummy", HF_HOME=home.name, HF_HUB_DISABLE_XET="1")
+        os.environ.update(NO_PROXY="127.0.0.1", no_proxy="127.0.0.1", OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
+    os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", TOKENIZERS_PARALLELISM="false")
+
+
+@pytest.fixture
+def hub(pytestconfig):
+    hub = pytestconfig.stash[HUB]
+    hub.downloads.clear()
+    hub.refuse_commits = False
+    return hub
+
+
+@pytest.fixture
+def tokenizer():
+    from support.tiny import tiny_tokenizer
+
+    return tiny_tokenizer()
+
+
+@pytest.fixture(scope="session")
+def backbone_folder(tmp_path_factory):
+    from support.tiny import tiny_backbone, tiny_tokenizer
+
+    folder = tmp_path_factory.mktemp("models") / "tiny-llama"
+    tiny_backbone(num_hidden_layers=4).save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    (folder / "README.md").write_text("---\nlicense: apache-2.0\n---\n")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public data sets that docs/development.md describes."""
+    folder = Path(os.environ.get("ACROS_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set ACROS_DATA to the folder of public data sets")
+    return folder

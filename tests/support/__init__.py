@@ -1,0 +1,1 @@
+"""Tiny models, a Hub on loopback and other things that tests share."""

@@ -1,0 +1,75 @@
+"""Tiny random models of many families, and a tokenizer to match."""
+
+import functools
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+import acros
+from acros.samples import sample_path
+
+VOCABULARY = 600
+SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 512}
+GROUPED = {**SHAPE, "intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8, "initializer_range": 0.2}
+FAMILIES = {
+    "llama": ("llama", {**GROUPED, "tie_word_embeddings": True}),
+    "neox": ("gpt_neox", {**SHAPE, "intermediate_size": 48, "initializer_range": 0.2}),
+    "opt": ("opt", {**SHAPE, "ffn_dim": 48, "word_embed_proj_dim": 32, "init_std": 0.2}),
+    "opt-narrow": (
+        "opt",
+        {**SHAPE, "ffn_dim": 48, "word_embed_proj_dim": 16, "do_layer_norm_before": False, "init_std": 0.2},
+    ),
+    "gpt2": ("gpt2", {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 512, "initializer_range": 0.2}),
+    "qwen2": ("qwen2", GROUPED),
+    "gemma2": ("gemma2", {**GROUPED, "sliding_window": 4, "final_logit_softcapping": 3.0}),
+    "gemma3": ("gemma3_text", {**GROUPED, "sliding_window": 4}),
+    "granite": ("granite", {**GROUPED, "logits_scaling": 4.0}),
+    "phi": ("phi", {**SHAPE, "intermediate_size": 48, "initializer_range": 0.2}),
+    "mixtral": ("mixtral", {**GROUPED, "num_local_experts": 2}),
+}
+
+
+def prose():
+    return sample_path("prose.txt").read_text(encoding="utf-8").splitlines()
+
+
+@functools.cache
+def _trained_tokenizer():
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY, special_tokens=["<end>"], initial_alphabet=alphabet, show_progress=False
+    )
+    core.train_from_iterator(prose(), trainer)
+    return core.to_str()
+
+
+def tiny_tokenizer(**options):
+    core = Tokenizer.from_str(_trained_tokenizer())
+    return PreTrainedTokenizerFast(tokenizer_object=core, **{"eos_token": "<end>", **options})
+
+
+def tiny_backbone(family="llama", seed=0, **changes):
+    model_type, shape = FAMILIES[family]
+    tokens = {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 0, "eos_token_id": 0}
+    torch.manual_seed(seed)
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **{**shape, **tokens, **changes})).eval()
+
+
+def tiny_acros(family="llama", gate=0.7, **options):
+    """With weights large enough that a fault in the pathway shows in the logits."""
+    model = acros.AcrosForCausalLM.from_backbone(tiny_backbone(family), **{"num_senses": 4, **options})
+    with torch.no_grad():
+        for name, parameter in model.pathway.named_parameters():
+            if "norm" not in name:
+                parameter.normal_(std=0.12)
+        model.pathway.gate.fill_(gate)
+    model.tokenizer = tiny_tokenizer()
+    return model
+
+
+def random_ids(*shape, seed=0, high=40):
+    """From few tokens, so that some repeat."""
+    return torch.randint(1, high, shape, generator=torch.Generator().manual_seed(seed))
