@@ -1,0 +1,3 @@
+from acros.cli import main
+
+raise SystemExit(main())

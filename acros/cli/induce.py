@@ -1,0 +1,65 @@
+"""Train a sense pathway beside a frozen decoder, on your text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from transformers import set_seed
+
+from acros.cli.dispatch import Parser
+from acros.data import read_texts
+from acros.data.holdout import hold_out
+from acros.loading import DTYPES, read_config
+from acros.trainer import InductionArguments, InductionTrainer
+from acros.trainer.arguments import option
+from modeling_acros import AcrosForCausalLM
+
+
+@dataclass
+class Inputs:
+    model: str = option("HuggingFaceTB/SmolLM2-135M", "A decoder's Hub id or folder, or an ACROS model to train on.")
+    data: str | None = option(None, "A txt, JSONL, CSV, TSV or Parquet file, or a Hub dataset's id.")
+    eval_data: str | None = option(None, "Held-out text. By default, up to 64 documents are taken out of --data.")
+    text_column: str | None = option(None, "The column that holds the text.")
+    dataset_config: str | None = option(None, "A Hub dataset's configuration.")
+    split: str = option("train", "A Hub dataset's split.")
+    encoding: str | None = option(None, "The files' encoding, if it is not Unicode.")
+    delimiter: str | None = option(None, "A table's separator, if it is not detected.")
+    num_senses: int = option(32, "K, the senses of each token.")
+    sense_intermediate_scale: int = option(4, "The sense network's last hidden width, in embedding widths.")
+    dtype: str | None = option(None, "The backbone's dtype: float32, or bfloat16 under --bf16, by default.")
+
+
+def prepare(argv: Sequence[str] | None, **defaults: Any) -> InductionTrainer:
+    """The trainer that the flags describe. Flags, text and output folder are checked before the model is loaded."""
+    parser = Parser((Inputs, InductionArguments), prog="acros induce", description=__doc__)
+    parser.set_defaults(**{"output_dir": "runs/acros", **defaults})
+    inputs, args = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
+    if inputs.data is None:
+        raise ValueError("no text to train on; pass --data with a file or a Hub dataset's id")
+    if inputs.dtype not in (None, *DTYPES):
+        raise ValueError(f"--dtype {inputs.dtype}; use one of {', '.join(DTYPES)}")
+    args.starting_checkpoint()
+
+    reading: dict[str, Any] = {"column": inputs.text_column, "encoding": inputs.encoding, "delimiter": inputs.delimiter}
+    texts = read_texts(inputs.data, split=inputs.split, config_name=inputs.dataset_config, **reading)
+    texts, held_out = (texts, read_texts(inputs.eval_data, **reading)) if inputs.eval_data else hold_out(texts)
+
+    set_seed(args.seed)
+    dtype = inputs.dtype or ("bfloat16" if args.bf16 else "float32")
+    if read_config(inputs.model).model_type == "acros":
+        model = AcrosForCausalLM.from_pretrained(inputs.model, dtype=dtype)
+    else:
+        model = AcrosForCausalLM.from_backbone(
+            inputs.model, inputs.num_senses, sense_intermediate_scale=inputs.sense_intermediate_scale, dtype=dtype
+        )
+    return InductionTrainer(model, args, train_dataset=texts, eval_dataset=held_out or None)
+
+
+def main(argv: Sequence[str]) -> None:
+    trainer = prepare(argv)
+    trainer.train()
+    if trainer.is_world_process_zero():
+        for name, value in trainer.run_results().items():
+            print(f"{name}: {value:.6g}")
+        print(f"saved to {trainer.args.output_dir}")

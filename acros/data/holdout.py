@@ -1,0 +1,21 @@
+"""Keep part of a stream out of training."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+from .columns import Row
+from .texts import Texts
+
+EVERY, MOST = 10, 64
+
+
+def hold_out(texts: Texts) -> tuple[Texts, list[str]]:
+    """Split off every tenth of the first 640 documents. With fewer than ten, nothing is held out."""
+    held_out = list(itertools.islice(texts, EVERY - 1, EVERY * MOST, EVERY))
+    description = f"{texts}, less {len(held_out)} held-out documents"
+    return Texts(partial(_rest, texts), description, f"{texts}, document"), held_out
+
+
+def _rest(texts: Texts) -> Iterator[Row]:
+    return (Row(number, (text,)) for number, text in enumerate(texts, 1) if number % EVERY or number > EVERY * MOST)

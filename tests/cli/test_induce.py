@@ -1,0 +1,52 @@
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+from transformers import AutoConfig
+
+from acros.cli import main
+from acros.samples import sample_path
+from support.cli import printed, refusal
+
+PROSE = sample_path("prose.txt")
+
+
+def test_induce_trains_refuses_to_overwrite_and_trains_on(backbone_folder, tmp_path, capsys):
+    flags = ["induce", "--data", PROSE, "--max_steps", 2, "--num-senses", 4, "--max_length", 64]
+    first = [*flags, "--model", backbone_folder, "--output_dir", tmp_path / "a"]
+    assert "eval_backbone_perplexity" in printed(main, capsys, *first)
+    assert "finished run" in refusal(main, capsys, *first)
+    printed(main, capsys, *flags, "--model", tmp_path / "a", "--output_dir", tmp_path / "b")
+    assert len(AutoConfig.from_pretrained(tmp_path / "b").training_runs) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "--data"),
+        (["--data", "missing.txt"], "missing.txt"),
+        (["--data", PROSE, "--preset", "fast"], "quick"),
+        (["--data", PROSE, "--learning_rate", "high"], "--learning_rate"),
+        (["--data", PROSE, "--no-such-flag"], "--no-such-flag"),
+        (["--data", PROSE, "--model", "./nowhere"], "no such folder"),
+        (["--data", PROSE, "--resume_from_checkpoint", "last"], "no whole checkpoint"),
+    ],
+)
+def test_bad_input_gives_one_line(flags, message, tmp_path, capsys):
+    assert message in refusal(main, capsys, "induce", "--output_dir", tmp_path, *flags)
+
+
+def test_help_lists_our_flags_and_the_trainers(capsys):
+    with pytest.raises(SystemExit):
+        main(["induce", "--help"])
+    text = capsys.readouterr().out
+    assert "--diversity_weight" in text and "--gradient_accumulation_steps" in text
+
+
+def test_the_example_runs_on_a_tiny_model(backbone_folder, tmp_path, monkeypatch, capsys):
+    flags = ["--model", str(backbone_folder), "--output_dir", str(tmp_path), "--max_steps", "2", "--num_senses", "4"]
+    monkeypatch.setattr(sys, "argv", ["run_induction.py", *flags])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "run_induction.py"))
+    text = capsys.readouterr().out
+    assert all(part in text for part in ("perplexity before", "perplexity after", "Gate", "The river bank was"))

@@ -1,0 +1,116 @@
+"""What a trainer of ACROS models does beside its loss: guard the run, log its terms, and publish no pickle."""
+
+import json
+import shutil
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import HfApi
+from torch import Tensor, nn
+from transformers import Trainer, TrainerCallback
+from transformers.trainer_utils import TrainOutput
+
+from acros.trainer.checkpoints import checkpoint_folders, last_whole_checkpoint
+
+UNPUBLISHED = ["*.pt", "*.pth", "*.bin", "checkpoint-*", "runs/*"]
+
+
+def non_finite(what: str, step: int, output_dir: str) -> FloatingPointError:
+    last = last_whole_checkpoint(output_dir)
+    kept = f"the last good checkpoint is {last}" if last else "no checkpoint had been saved"
+    return FloatingPointError(f"the {what} is not finite at step {step}; {kept}. Lower learning_rate, or use float32")
+
+
+class _FiniteGradients(TrainerCallback):
+    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, model: nn.Module, **kwargs: Any) -> None:
+        gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+        # Under fp16 the gradient scaler overflows by design, and skips the step itself.
+        if not args.fp16 and not nn.utils.get_total_norm(gradients).isfinite():
+            raise non_finite("gradient", state.global_step + 1, args.output_dir)
+
+
+class PathwayTrainer(Trainer):
+    """`train()` ends by evaluating and saving the model, with the run's settings and results in its card."""
+
+    kind: str
+
+    def __init__(self, model: Any, args: Any, **kwargs: Any) -> None:
+        super().__init__(model, args, **kwargs)
+        self.add_callback(_FiniteGradients())
+        model.tokenizer = self.processing_class
+        self.results: dict[str, float] = {}
+        self._earlier_runs = list(model.config.training_runs)
+        self._sums: Counter[str] = Counter()
+
+    def run_settings(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def run_results(self) -> dict[str, Any]:
+        return {"steps": self.state.global_step, "gate": self.model.pathway.gate.item(), **self.results}
+
+    def train(self, resume_from_checkpoint: str | bool | None = None, **kwargs: Any) -> TrainOutput:
+        start = self.args.starting_checkpoint(resume_from_checkpoint)
+        self.accelerator.wait_for_everyone()
+        if start is None and self.args.should_save:
+            for folder in checkpoint_folders(self.args.output_dir):  # A later resume must not find the old run's.
+                shutil.rmtree(folder)
+        output = super().train(start, **kwargs)
+        if self.eval_dataset is not None and not self.results:
+            self.evaluate()
+        self.model.eval()
+        self.save_state()
+        self.save_model()
+        return output
+
+    def training_step(self, model: nn.Module, inputs: dict[str, Tensor], num_items_in_batch: Any = None) -> Tensor:
+        self.results = {}  # They describe weights that are about to change.
+        loss = super().training_step(model, inputs, num_items_in_batch)
+        if not self.accelerator.reduce(loss).isfinite():
+            raise non_finite("loss", self.state.global_step + 1, self.args.output_dir)
+        return loss
+
+    def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
+        metrics = super().evaluate(eval_dataset, *args, **kwargs)
+        if eval_dataset is None:
+            timings = ("runtime", "per_second", "time", "epoch")
+            self.results = {name: value for name, value in metrics.items() if not name.endswith(timings)}
+        return metrics
+
+    def record(self, count: int, **sums: Tensor) -> None:
+        """Add terms, each summed over `count` items, to the means in the next log."""
+        self._sums.update({"count": count, **{name: value.detach() for name, value in sums.items()}})
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs and self._sums:
+            sums = torch.tensor([float(value) for value in self._sums.values()], device=self.args.device)
+            count, *totals = self.accelerator.reduce(sums).tolist()
+            logs.update({name: total / count for name, total in zip(list(self._sums)[1:], totals, strict=True)})
+            logs["gate"] = self.model.pathway.gate.item()
+            self._sums.clear()
+        super().log(logs, start_time)
+
+    def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
+        if not self.args.should_save:
+            return
+        if self.state.global_step:
+            run = {"kind": self.kind, "settings": self.run_settings(), "results": self.run_results()}
+            self.model.config.training_runs, self.model.card = [*self._earlier_runs, run], None
+        folder = Path(output_dir or self.args.output_dir)
+        self.model.save_pretrained(folder, state_dict=state_dict)
+        (folder / "training_args.json").write_text(json.dumps(self.args.to_dict(), indent=2), encoding="utf-8")
+
+    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
+        """Every save writes the model's own card, which the Trainer's generic one must not replace."""
+
+    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+        # The Trainer's own version uploads pickled arguments, and leaves out the code files.
+        if self.is_world_process_zero() and self.args.hub_strategy != "end":
+            HfApi(token=self.args.hub_token).upload_folder(
+                repo_id=self.hub_model_id,
+                folder_path=checkpoint_folder,
+                commit_message=f"Training in progress, step {self.state.global_step}",
+                revision=self.args.hub_revision,
+                ignore_patterns=UNPUBLISHED,
+            )

@@ -1,0 +1,49 @@
+"""What an output folder holds, and whether a run may write there."""
+
+import json
+import re
+from pathlib import Path
+
+
+def checkpoint_folders(output_dir: str) -> list[Path]:
+    """Oldest first."""
+    folders = [path for path in Path(output_dir).glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
+    return sorted(folders, key=lambda path: int(path.name.partition("-")[2]))
+
+
+def last_whole_checkpoint(output_dir: str) -> Path | None:
+    """The newest checkpoint whose writing was not cut short. The Trainer writes its state last."""
+    for folder in reversed(checkpoint_folders(output_dir)):
+        try:
+            json.loads((folder / "trainer_state.json").read_bytes())
+        except (OSError, ValueError):
+            continue
+        return folder
+    return None
+
+
+def starting_checkpoint(output_dir: str, resume: str | bool | None, overwrite: bool) -> str | None:
+    """The checkpoint that a run starts from, if any. Raises rather than let it replace another run unasked."""
+    if Path(output_dir).is_file():
+        raise NotADirectoryError(f"output_dir {output_dir} is a file; give a folder")
+    last = last_whole_checkpoint(output_dir)
+    finished = (Path(output_dir) / "config.json").exists()
+    if str(resume).lower() in ("true", "last"):
+        if last is None:
+            raise FileNotFoundError(f"{output_dir} has no whole checkpoint to resume; drop --resume_from_checkpoint")
+        return str(last)
+    if resume and str(resume).lower() != "false":
+        if not (Path(str(resume)) / "trainer_state.json").exists():
+            raise FileNotFoundError(f"{resume} is not a whole checkpoint; pass --resume_from_checkpoint last")
+        if Path(str(resume)).resolve().parent != Path(output_dir).resolve():
+            starting_checkpoint(output_dir, None, overwrite)
+        return str(resume)
+    if finished and not overwrite:
+        raise FileExistsError(
+            f"{output_dir} holds a finished run; pass another --output_dir, or --overwrite_output_dir"
+        )
+    if last and not overwrite:
+        raise FileExistsError(
+            f"{output_dir} holds an unfinished run; pass --resume_from_checkpoint last, or --overwrite_output_dir"
+        )
+    return None

@@ -1,0 +1,186 @@
+"""Induce senses: train the pathway alone, against the text and the frozen backbone (section 3 of the paper).
+
+Shapes: B batch, T tokens, N tokens that have a label, D width.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+from transformers import EvalPrediction, PreTrainedTokenizerBase
+
+from acros.data import read_texts
+from acros.trainer.arguments import InductionArguments
+from acros.trainer.base import PathwayTrainer
+from acros.trainer.blockwise import blockwise_sum, position_blocks
+from acros.trainer.collators import IGNORE, collate_rows
+from acros.trainer.losses import clm_loss, distillation_loss, diversity_loss
+from acros.trainer.rows import Row, TokenRows
+
+CARD_SETTINGS = (
+    *("preset", "max_length", "packing", "learning_rate", "gate_learning_rate", "weight_decay", "warmup_steps"),
+    *("max_steps", "clm_weight", "distillation_temperature", "diversity_weight", "bf16", "seed"),
+)
+
+
+class InductionTrainer(PathwayTrainer):
+    """Trains an ACROS model's pathway on raw text.
+
+    `train_dataset` and `eval_dataset` are anything that `acros.read_texts` takes or returns. Other keywords are the
+    Trainer's. Evaluation gives the model's perplexity beside its backbone's.
+    """
+
+    kind = "induction"
+    args: InductionArguments
+
+    def __init__(
+        self,
+        model: Any,
+        args: InductionArguments | None = None,
+        *,
+        train_dataset: Any = None,
+        eval_dataset: Any = None,
+        processing_class: PreTrainedTokenizerBase | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if model.config.model_type != "acros":
+            raise ValueError(
+                f"{type(model).__name__} has no sense pathway; wrap it with AcrosForCausalLM.from_backbone"
+            )
+        self.args = args = InductionArguments("acros-induction") if args is None else args
+        if not isinstance(args, InductionArguments):
+            raise TypeError(f"args is a {type(args).__name__}; use InductionArguments")
+        self.processing_class = processing_class if processing_class is not None else model.tokenizer
+        if self.processing_class is None:
+            raise ValueError("the model came without a tokenizer; pass one as processing_class")
+        context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        args.max_length = min(args.max_length, context or args.max_length)
+
+        rows = None if train_dataset is None else self._rows(train_dataset)
+        if rows is not None and args.max_steps <= 0:
+            args.max_steps = self._count_steps(rows)
+        model.requires_grad_(False).pathway.float().requires_grad_(True)
+        super().__init__(
+            model,
+            args,
+            data_collator=collate_rows,
+            train_dataset=rows,
+            eval_dataset=None if eval_dataset is None else self._eval_rows(eval_dataset),
+            processing_class=self.processing_class,
+            compute_metrics=_perplexities,
+            **kwargs,
+        )
+
+    def compute_loss(
+        self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        """Equation 4, as this process's share of the mean over all tokens in the update."""
+        args, logits_of = self.args, self.model.logits_of
+        output, labelled, labels = self._states(model, inputs)
+        base, final = output.base_states[labelled], output.final_states[labelled]  # (N,D)
+        clm, distillation = final.new_zeros(2, dtype=torch.float32)
+
+        def prediction_loss(states: Tensor, block: slice) -> Tensor:
+            with self.accelerator.autocast():
+                logits, teacher_logits = logits_of(states), logits_of(base[block])
+            hard = clm_loss(logits, labels[block])
+            soft = distillation_loss(logits, teacher_logits, args.distillation_temperature)
+            clm.add_(hard.detach())
+            distillation.add_(soft.detach())
+            return args.clm_weight * hard + (1 - args.clm_weight) * args.distillation_temperature**2 * soft
+
+        senses = output.distinct_senses
+        diversity = diversity_loss(senses, output.sense_rows[labelled].bincount(minlength=len(senses)))
+        loss = blockwise_sum(prediction_loss, final, self._blocks(final)) + args.diversity_weight * diversity
+        self.record(
+            len(labels),
+            clm_loss=clm,
+            distillation_loss=distillation,
+            diversity_loss=diversity,
+            contribution_ratio=((final - base).norm(dim=-1) / base.norm(dim=-1)).sum(),
+        )
+        loss = loss / (len(labels) if num_items_in_batch is None else num_items_in_batch / args.world_size)
+        return (loss, output) if return_outputs else loss
+
+    @torch.no_grad()
+    def prediction_step(self, model: nn.Module, inputs: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
+        """For each row: the summed losses of the model and of its backbone, and the count of labels."""
+        output, labelled, labels = self._states(model, self._prepare_inputs(inputs))
+        counts = labelled.sum(1)
+        sums = torch.zeros(len(counts), 2, device=counts.device)
+        for row, row_labels in enumerate(labels.split(counts.tolist())):
+            for column, states in enumerate((output.final_states, output.base_states)):
+                states = states[row, labelled[row]]
+                for block in self._blocks(states):
+                    sums[row, column] += clm_loss(self.model.logits_of(states[block]), row_labels[block])
+        return sums[:, 0].sum() / counts.sum(), sums, counts
+
+    def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
+        return super().evaluate(None if eval_dataset is None else self._eval_rows(eval_dataset), *args, **kwargs)
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
+        ours = self.optimizer is None
+        optimizer = super().create_optimizer(*args, **kwargs)
+        if ours:
+            gate = self.model.pathway.gate
+            for group in optimizer.param_groups:
+                group["params"] = [parameter for parameter in group["params"] if parameter is not gate]
+            optimizer.add_param_group({"params": [gate], "lr": self.args.gate_learning_rate, "weight_decay": 0.0})
+        return optimizer
+
+    def run_settings(self) -> dict[str, Any]:
+        return {
+            "data": str(self.train_dataset.texts),
+            "rows_a_step": self._rows_a_step(),
+            "backbone_dtype": str(self.model.backbone.dtype).removeprefix("torch."),
+            **{name: getattr(self.args, name) for name in CARD_SETTINGS},
+        }
+
+    def _states(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[Any, Tensor, Tensor]:
+        """One pass for teacher and student, without logits: the output, where labels are (B,T), and those (N,)."""
+        inputs = dict(inputs)
+        labels = nn.functional.pad(inputs.pop("labels")[:, 1:], (0, 1), value=IGNORE)
+        output = model(**inputs, use_cache=False, output_states=True, logits_to_keep=labels.new_empty(0))
+        return output, labels != IGNORE, labels[labels != IGNORE]
+
+    def _blocks(self, states: Tensor) -> list[slice]:
+        return position_blocks(len(states), len(self.model.get_output_embeddings().weight), states.device)
+
+    def _rows(self, source: Any) -> TokenRows:
+        args = self.args
+        seed = args.seed if args.data_seed is None else args.data_seed
+        return TokenRows(read_texts(source), self.processing_class, args.max_length, args.packing, seed)
+
+    def _eval_rows(self, source: Any) -> list[Row]:
+        rows, tokens = [], 0
+        for row in self._rows(source).one_pass():
+            rows.append(row)
+            if (tokens := tokens + sum(map(len, row))) >= self.args.max_eval_tokens:
+                break
+        if not rows:
+            raise ValueError("the held-out text has no document of two tokens or more; give longer texts")
+        return rows
+
+    def _rows_a_step(self) -> int:
+        return self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
+
+    def _count_steps(self, stream: TokenRows) -> int:
+        """The steps of `num_train_epochs` passes, reading no more of the text than `step_limit` needs."""
+        args, rows_a_step = self.args, self._rows_a_step()
+        limit = args.step_limit if args.step_limit > 0 else None
+        rows: Iterable[Row] = stream.one_pass()
+        if limit:
+            rows = itertools.islice(rows, math.ceil(limit * rows_a_step / args.num_train_epochs))
+        count = sum(1 for _ in tqdm(rows, "Counting rows", unit=" rows", delay=2, disable=args.disable_tqdm))
+        steps = max(1, math.ceil(count * args.num_train_epochs / rows_a_step))
+        return min(steps, limit or steps)
+
+
+def _perplexities(prediction: EvalPrediction) -> dict[str, float]:
+    tokens = int(prediction.label_ids.sum())
+    ours, backbone = torch.from_numpy(prediction.predictions).double().sum(0).div(tokens).exp().tolist()
+    return {"perplexity": ours, "backbone_perplexity": backbone, "tokens": tokens}
