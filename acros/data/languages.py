@@ -1,0 +1,66 @@
+"""One short code for each language, however a data set or a detector spells it."""
+
+import re
+
+from langcodes import Language
+from langcodes.data_dicts import LIKELY_SUBTAGS, MACROLANGUAGES, NORMALIZED_MACROLANGUAGES
+
+_LABEL = "__label__"
+# Narrower than BCP 47, whose extensions and private-use tags name no language variety.
+_TAG = re.compile(
+    r"(?P<language>[a-z]{2,3})(?:-(?P<script>[a-z]{4}))?(?:-(?P<region>[a-z]{2}|[0-9]{3}))?"
+    r"(?P<variants>(?:-(?:[a-z0-9]{5,8}|[0-9][a-z0-9]{3}))*)"
+)
+# Where fastText's lid.176 and Unicode's CLDR, which langcodes follows, choose differently.
+_LANGUAGES = {"nb": "no", "fil": "tl", "sh": "sh", "hbs": "sh", "pbt": "ps", "quy": "qu"}
+# CLDR gives the region with the most speakers, which would make pt-BR plain pt. Arabic has no one home.
+_HOMES = {"pt": "PT", "ar": None}
+
+
+def language_code(name: str) -> str:
+    """Return the short code of a language: ``de`` for ``deu``, ``ger``, ``de-DE`` or ``__label__deu_Latn``.
+
+    A script or region stays only if it is not the language's default (``zh-hant``, ``pt-br``).
+    The result matches ``[a-z]{2,3}(-[a-z0-9]{2,8})*``, so it is safe as a file name.
+    """
+    # Lower-casing would turn the Kelvin sign into a k.
+    text = name.strip().lower() if isinstance(name, str) and name.isascii() else ""
+    if text == f"{_LABEL}als":  # lid.176 follows Wikipedia, where als is Alemannic; in ISO 639 it is Albanian
+        return "gsw"
+    match = _TAG.fullmatch(text.removeprefix(_LABEL).replace("_", "-"))
+    if not match:
+        raise ValueError(f"{name!r} is not a language code; use one such as de, deu, deu_Latn, pt-BR or zh-Hant")
+
+    language, implied = _language(match["language"])
+    region = match["region"].upper() if match["region"] else implied.territory
+    script = match["script"].title() if match["script"] else implied.script or _script(language, region)
+    if region == _home(language, script):
+        region = None
+    # zh-Hans-TW needs its default script, because zh-TW means Traditional.
+    if script == _script(language) == _script(language, region) or (language, script) == ("ko", "Hang"):
+        script = None
+    return "-".join(filter(None, (language, script, region))).lower() + match["variants"]
+
+
+def _language(code: str) -> tuple[str, Language]:
+    """Return the short code, and a tag with the script or region that it implies: prs is fa in Afghanistan."""
+    tag = Language.make(language=code) if code in _LANGUAGES else Language.get(code)
+    code = tag.language or code
+    broad = NORMALIZED_MACROLANGUAGES.get(code, code)
+    # Only a shorter code is an improvement: lid.176 keeps bcl and pnb, and FLORES has both Twi and Akan.
+    return _LANGUAGES.get(code, broad if len(broad) < len(code) else code), tag
+
+
+def _likely(*tags: str) -> Language:
+    # Language.maximize() would guess Latin script and the USA for a language that it does not know.
+    return next((Language.get(LIKELY_SUBTAGS[tag]) for tag in tags if tag in LIKELY_SUBTAGS), Language.make())
+
+
+def _script(language: str, region: str | None = None) -> str:
+    if language == "azb":  # CLDR lacks it, and the rest of Azerbaijani is in Latin script
+        return "Arab"
+    return _likely(f"{language}-{region}", language, MACROLANGUAGES.get(language, "")).script or "Latn"
+
+
+def _home(language: str, script: str) -> str | None:
+    return _HOMES.get(language, _likely(f"{language}-{script}", language).territory)
