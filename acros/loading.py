@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 DTYPES = ("float32", "bfloat16", "float16")
 
@@ -15,3 +16,12 @@ def read_config(name: str) -> Any:
     if not path.exists() and (path.is_absolute() or name.startswith(".") or len(path.parts) > 2):
         raise FileNotFoundError(f"no such folder: {name}; give the folder of a saved model, or a Hub id")
     return AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def load_model(name: str, dtype: str = "float32", device: str | None = None) -> tuple[Any, Any]:
+    """The model, on the best device unless one is named, and its tokenizer."""
+    config = read_config(name)
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    model = AutoModelForCausalLM.from_pretrained(name, config=config, dtype=dtype, trust_remote_code=False)
+    accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else "cpu"
+    return model.to(device or accelerator).eval(), tokenizer

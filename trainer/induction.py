@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 from transformers import EvalPrediction, PreTrainedTokenizerBase
 
+from acros.batching import context_length
 from acros.data import read_texts
 from acros.trainer.arguments import InductionArguments
 from acros.trainer.base import PathwayTrainer
@@ -57,7 +58,7 @@ class InductionTrainer(PathwayTrainer):
         self.processing_class = processing_class if processing_class is not None else model.tokenizer
         if self.processing_class is None:
             raise ValueError("the model came without a tokenizer; pass one as processing_class")
-        context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        context = context_length(model)
         args.max_length = min(args.max_length, context or args.max_length)
 
         rows = None if train_dataset is None else self._rows(train_dataset)

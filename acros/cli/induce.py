@@ -7,6 +7,7 @@ from typing import Any
 from transformers import set_seed
 
 from acros.cli.dispatch import Parser
+from acros.cli.options import file_options
 from acros.data import read_texts
 from acros.data.holdout import hold_out
 from acros.loading import DTYPES, read_config
@@ -41,7 +42,7 @@ def prepare(argv: Sequence[str] | None, **defaults: Any) -> InductionTrainer:
         raise ValueError(f"--dtype {inputs.dtype}; use one of {', '.join(DTYPES)}")
     args.starting_checkpoint()
 
-    reading: dict[str, Any] = {"column": inputs.text_column, "encoding": inputs.encoding, "delimiter": inputs.delimiter}
+    reading = file_options(inputs)
     texts = read_texts(inputs.data, split=inputs.split, config_name=inputs.dataset_config, **reading)
     texts, held_out = (texts, read_texts(inputs.eval_data, **reading)) if inputs.eval_data else hold_out(texts)
 

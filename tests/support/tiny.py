@@ -7,6 +7,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 import acros
+import langfir
 from acros.samples import sample_path
 
 VOCABULARY = 600
@@ -73,3 +74,12 @@ def tiny_acros(family="llama", gate=0.7, **options):
 def random_ids(*shape, seed=0, high=40):
     """From few tokens, so that some repeat."""
     return torch.randint(1, high, shape, generator=torch.Generator().manual_seed(seed))
+
+
+def tiny_vector(language="de", seed=0, **options):
+    direction = torch.randn(32, generator=torch.Generator().manual_seed(seed))
+    return langfir.SteeringVector(direction, **{"layer": 0, "scale": 12.0, "language": language, **options})
+
+
+def sentences(language, count=20):
+    return list(acros.read_texts(sample_path("sentences.tsv"), column=language))[:count]

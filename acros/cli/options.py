@@ -1,0 +1,31 @@
+"""Flags that several commands share."""
+
+import argparse
+from typing import Any
+
+from acros.loading import DTYPES, load_model
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
+    return int(text)
+
+
+def add_device_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dtype", choices=DTYPES, default="float32", help="The model's precision.")
+    parser.add_argument("--device", help="cpu, cuda, mps...; by default the best there is.")
+
+
+def model_from(flags: argparse.Namespace) -> tuple[Any, Any]:
+    return load_model(flags.model, flags.dtype, flags.device)
+
+
+def add_file_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--text_column", help="The column that holds the text.")
+    parser.add_argument("--encoding", help="The file's encoding, if it is not Unicode.")
+    parser.add_argument("--delimiter", help="A table's separator, if it is not detected.")
+
+
+def file_options(flags: Any) -> dict[str, Any]:
+    return {"column": flags.text_column, "encoding": flags.encoding, "delimiter": flags.delimiter}

@@ -1,0 +1,3 @@
+from langfir.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,35 @@
+"""Continue a prompt in a vector's language."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from acros.cli.dispatch import Parser
+from acros.cli.options import add_device_flags, model_from, positive
+from langfir import SteeringVector, continue_texts
+from langfir.hooks import POSITIONS
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(prog="langfir generate", description=__doc__)
+    parser.add_argument("prompt")
+    parser.add_argument("--vectors", default="vectors", help="A folder, file or Hub repository of vectors.")
+    parser.add_argument("--language", help="Needed if there are several.")
+    parser.add_argument("--model", help="By default, the one that the vector was made for.")
+    parser.add_argument("--scale", type=float, help="Instead of the vector's own.")
+    parser.add_argument("--positions", choices=POSITIONS, default="last", help="Where the vector is added.")
+    parser.add_argument("--chat", action="store_true", help="Send the prompt as a message in the chat template.")
+    parser.add_argument("--compare", action="store_true", help="Also print the unsteered text.")
+    parser.add_argument("--max_new_tokens", type=positive, default=40, help="The most tokens to write.")
+    add_device_flags(parser)
+    flags = parser.parse_args(argv)
+
+    vector = SteeringVector.from_pretrained(flags.vectors, flags.language)
+    if flags.scale is not None:
+        vector = replace(vector, scale=flags.scale)
+    if not flags.model and "/" not in (vector.base_model or ""):
+        raise ValueError("the vector names no model on the Hub; give --model")
+    flags.model = flags.model or vector.base_model
+    rows = [vector, None] if flags.compare else [vector]
+    options = {"chat": flags.chat, "positions": flags.positions, "max_new_tokens": flags.max_new_tokens}
+    steered, *plain = continue_texts(*model_from(flags), [flags.prompt] * len(rows), rows, **options)
+    print(f"unsteered: {plain[0]}\n{vector.language}: {steered}" if plain else steered)

@@ -1,0 +1,35 @@
+"""Train a small sparse autoencoder on your text, for `langfir discover --sae`."""
+
+import itertools
+from collections.abc import Sequence
+
+from acros.cli.dispatch import Parser
+from acros.cli.options import add_device_flags, add_file_flags, file_options, model_from, positive
+from acros.data import read_texts
+from langfir.sae_training import check_output_dir, train_sae
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(prog="langfir train-sae", description=__doc__)
+    parser.add_argument("--model", required=True, help="A decoder's Hub id or folder.")
+    parser.add_argument(
+        "--data", required=True, nargs="+", help="Files or Hub datasets, read a text from each in turn."
+    )
+    parser.add_argument("--output_dir", default="sae", help="Where the SAE is saved.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace the SAE that is there.")
+    parser.add_argument("--layer", type=int, help="Read this block's output; by default at 70%% of the depth.")
+    parser.add_argument("--width", type=positive, default=1024, help="The number of features.")
+    parser.add_argument("--k", type=positive, default=16, help="How many are active at a token.")
+    parser.add_argument("--max_tokens", type=positive, default=50_000, help="How much of the text is read.")
+    parser.add_argument("--steps", type=positive, default=1500, help="Updates, of 512 tokens each.")
+    parser.add_argument("--seed", type=int, default=0, help="For the first weights and the batches.")
+    add_file_flags(parser)
+    add_device_flags(parser)
+    flags = parser.parse_args(argv)
+
+    check_output_dir(flags.output_dir, flags.overwrite)
+    sources = [read_texts(source, **file_options(flags)) for source in flags.data]
+    texts = (text for turn in itertools.zip_longest(*sources) for text in turn if text)
+    names = ("layer", "width", "k", "max_tokens", "steps", "seed", "overwrite")
+    sae = train_sae(*model_from(flags), texts, flags.output_dir, **{name: getattr(flags, name) for name in names})
+    print(f"saved an SAE of layer {sae.layer} to {flags.output_dir}; next: langfir discover --sae {flags.output_dir}")

@@ -1,0 +1,32 @@
+"""Judge steered text: is it in the language, and does it repeat itself?"""
+
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+
+from acros.data import language_code
+from acros.extras import require
+
+CONFIDENCE = 0.5
+
+
+def repetition(items: Sequence[Hashable], n: int = 3) -> float:
+    """The share of the n-grams of `items` (words, say) that repeat an earlier one."""
+    grams = [tuple(items[start : start + n]) for start in range(len(items) - n + 1)]
+    return 1 - len(set(grams)) / len(grams) if grams else 0.0
+
+
+class LanguageIdentifier:
+    """fastText's language ID, from a model file such as lid.176.ftz, or a Hub repository with a model.bin."""
+
+    def __init__(self, source: str = "facebook/fasttext-language-identification") -> None:
+        fasttext = require("fasttext", "metrics")
+        self.model = fasttext.load_model(source if Path(source).is_file() else hf_hub_download(source, "model.bin"))
+
+    def is_in(self, text: str, language: str) -> bool:
+        """At the paper's confidence. Empty text, which fastText calls English, is in no language."""
+        line = " ".join(text.split())
+        # The binding's own call, since the wrapper's fails on one string under NumPy 2.
+        best = self.model.f.predict(line + "\n", 1, CONFIDENCE, "strict") if line else []
+        return any(language_code(label) == language_code(language).partition("-")[0] for _, label in best)

@@ -1,0 +1,95 @@
+"""Train a small TopK SAE with sae-lens, for a model that has none."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from acros.data import read_texts
+from acros.extras import require
+from acros.samples import sample_path
+from langfir.activations import read_residuals, tokenize
+from langfir.blocks import find_block, layer_at, name_of
+from langfir.sae import ResidualSAE, load_sae
+
+BATCH = 512
+ENGLISH_SHARE = 0.2
+
+
+def train_sae(
+    model: Any,
+    tokenizer: Any,
+    texts: Iterable[str],
+    output_dir: str | os.PathLike[str],
+    *,
+    layer: int | None = None,
+    width: int = 1024,
+    k: int = 16,
+    max_tokens: int = 50_000,
+    steps: int = 1500,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> ResidualSAE:
+    """Train on the first `max_tokens` of `texts`, save to `output_dir` in sae-lens's format, and return the SAE.
+
+    Some embedded English prose is mixed in: trained on one language alone, an SAE puts the language in its bias, where
+    no feature shows it. `layer` defaults to 70% of the model's depth.
+    """
+    sae_lens = require("sae_lens", "sae")
+    layer = layer_at(model, 0.7) if layer is None else layer
+    find_block(model, layer)
+    if not 1 <= k <= width or steps < 1 or max_tokens < 1:
+        raise ValueError(
+            f"k={k}, width={width}, steps={steps}, max_tokens={max_tokens}; use positive numbers, k <= width"
+        )
+    check_output_dir(output_dir, overwrite)
+
+    sequences = _take(model, tokenizer, read_texts(texts), max_tokens)
+    english = int(ENGLISH_SHARE * sum(map(len, sequences)))
+    sequences += _take(model, tokenizer, read_texts(sample_path("prose.txt")), english)
+    tokens = read_residuals(model, tokenizer, sequences, [layer], "Reading activations")[layer].tokens
+
+    metadata = sae_lens.saes.sae.SAEMetadata(model_name=name_of(model), hook_name=f"blocks.{layer}.hook_resid_post")
+    config = sae_lens.TopKTrainingSAEConfig(
+        d_in=tokens.shape[1], d_sae=width, k=k, normalize_activations="expected_average_only_in", metadata=metadata
+    )
+    schedule = sae_lens.config.SAETrainerConfig(
+        total_training_samples=steps * BATCH,
+        train_batch_size_samples=BATCH,
+        lr=2e-3,
+        lr_end=0.0,
+        lr_warm_up_steps=steps // 20,
+        lr_decay_steps=steps // 5,
+        dead_feature_window=200,
+        n_batches_for_norm_estimate=20,
+    )
+    with torch.random.fork_rng([]), torch.enable_grad():
+        torch.manual_seed(seed)
+        trainer = sae_lens.SAETrainer(schedule, sae_lens.TopKTrainingSAE(config), _batches(tokens))
+        trainer.fit().save_inference_model(output_dir)
+    return load_sae(output_dir)
+
+
+def check_output_dir(output_dir: str | os.PathLike[str], overwrite: bool) -> None:
+    if Path(output_dir).is_file():
+        raise NotADirectoryError(f"{output_dir} is a file; give a folder")
+    if Path(output_dir, "cfg.json").exists() and not overwrite:
+        raise FileExistsError(f"{output_dir} holds an SAE; give another folder, or --overwrite")
+
+
+def _take(model: Any, tokenizer: Any, texts: Iterable[str], tokens: int) -> list[list[int]]:
+    sequences: list[list[int]] = []
+    for text in texts:
+        if tokens <= 0:
+            break
+        sequences += tokenize(model, tokenizer, [text])
+        tokens -= len(sequences[-1])
+    return sequences
+
+
+def _batches(tokens: Tensor) -> Iterator[Tensor]:
+    while True:
+        yield tokens[torch.randint(len(tokens), (BATCH,))]

@@ -1,0 +1,122 @@
+"""Vectors on disk and on the Hub: one `<language>.safetensors` each, and a card that lists them."""
+
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import HfApi, hf_hub_download
+from huggingface_hub.errors import RemoteEntryNotFoundError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from acros.atomic import replacing, write_text
+from acros.cards import HUB_ID, render_card
+from acros.data import language_code
+
+FORMAT_VERSION = 1
+MAX_BYTES = 16 * 2**20
+VECTOR_NAME = re.compile(r"[a-z]{2,3}(-[a-z0-9]{2,8})*\.safetensors")
+CARD_MARK = "<!-- Written by langfir on each save. Remove this line to keep your own edits. -->"
+PLAIN_KEYS = ("language", "method", "base_model", "revision", "model_type", "sae")  # The others are JSON.
+
+
+def read(path: Path) -> tuple[Tensor, dict[str, Any]]:
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise ValueError(f"{path} has {size:,} bytes, and a steering vector at most {MAX_BYTES:,}; check the file")
+    try:
+        with safe_open(path, "pt") as file:
+            raw = file.metadata() or {}
+            if raw.get("format") != "langfir":
+                raise ValueError(f"{path} is not a LangFIR steering vector; make one with `langfir discover`")
+            if int(raw["format_version"]) > FORMAT_VERSION:
+                raise ValueError(
+                    f"{path} has format_version={raw['format_version']}, but this code reads up to {FORMAT_VERSION}; "
+                    "upgrade acros-langfir"
+                )
+            decoded = {key: json.loads(value) for key, value in raw.items() if key not in (*PLAIN_KEYS, "format")}
+            return file.get_tensor("direction").clone(), {**raw, **decoded}
+    except (SafetensorError, KeyError, json.JSONDecodeError) as error:
+        raise ValueError(f"{path} is truncated or not a steering vector ({error}); get a fresh copy") from error
+
+
+def save(folder: Path, direction: Tensor, metadata: dict[str, Any]) -> Path:
+    path = folder / f"{metadata['language']}.safetensors"
+    encoded = {k: v if k in PLAIN_KEYS else json.dumps(v) for k, v in metadata.items() if v is not None}
+    with replacing(path) as scratch:
+        save_file(
+            {"direction": direction}, scratch, {"format": "langfir", "format_version": str(FORMAT_VERSION), **encoded}
+        )
+    card = folder / "README.md"
+    if not card.exists() or CARD_MARK.encode() in card.read_bytes():
+        write_text(card, _card(folder))
+    return path
+
+
+def push(repo_id: str, direction: Tensor, metadata: dict[str, Any], private: bool | None, token: str | None) -> str:
+    api = HfApi(token=token)
+    try:
+        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+        with tempfile.TemporaryDirectory() as folder:
+            for name in api.list_repo_files(repo_id):  # The card lists every language.
+                if name == "README.md" or VECTOR_NAME.fullmatch(name):
+                    shutil.copyfile(hf_hub_download(repo_id, name, token=token), Path(folder, name))
+            files = [save(Path(folder), direction, metadata).name, "README.md"]
+            message = f"Add the {metadata['language']} steering vector"
+            commit = api.upload_folder(
+                repo_id=repo_id, folder_path=folder, allow_patterns=files, commit_message=message
+            )
+    except Exception as error:  # The HTTP library, and so the class of a network error, varies by release.
+        raise OSError(
+            f"could not push to {repo_id} ({error}); check the network and `hf auth login`, then push again"
+        ) from error
+    return commit.commit_url
+
+
+def locate(source: str, language: str | None, **hub_options: Any) -> Path:
+    """The file of one language. From the Hub, only that file is downloaded."""
+    path, wanted = Path(source), None if language is None else f"{language_code(language)}.safetensors"
+    if path.is_file():
+        return path
+    if path.is_dir():
+        return path / _choose(source, wanted, (file.name for file in path.iterdir()))
+    if not HUB_ID.fullmatch(source) or source.startswith(".") or source.endswith(".safetensors"):
+        raise FileNotFoundError(f"no such file or folder: {source}; give one, or a Hub id such as you/vectors")
+    try:
+        if wanted:
+            return Path(hf_hub_download(source, wanted, **hub_options))
+    except RemoteEntryNotFoundError:
+        pass
+    names = HfApi(token=hub_options.get("token")).list_repo_files(source, revision=hub_options.get("revision"))
+    return Path(hf_hub_download(source, _choose(source, wanted, names), **hub_options))
+
+
+def _choose(source: str, wanted: str | None, names: Iterable[str]) -> str:
+    names = sorted(filter(VECTOR_NAME.fullmatch, names))
+    if wanted in names or (wanted is None and len(names) == 1):
+        return wanted or names[0]
+    languages = ", ".join(Path(name).stem for name in names)
+    if not names:
+        raise FileNotFoundError(f"{source} holds no steering vectors; make one with `langfir discover`")
+    if wanted is None:
+        raise ValueError(f"{source} holds several languages; choose one of {languages}")
+    raise FileNotFoundError(f"{source} has no vector for {Path(wanted).stem}; it has {languages}")
+
+
+def _card(folder: Path) -> str:
+    vectors = []
+    for path in sorted(folder.iterdir()):
+        if VECTOR_NAME.fullmatch(path.name):
+            try:
+                vectors.append(read(path)[1])
+            except ValueError:  # Someone else's file is no reason to lose a save.
+                continue
+    models = {vector.get("base_model") for vector in vectors}
+    body = render_card(
+        "langfir.md", models.pop() if len(models) == 1 else None, None, ["langfir", "steering"], vectors=vectors
+    )
+    return f"{body}\n{CARD_MARK}\n"

@@ -1,0 +1,145 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM, TextIteratorStreamer, pipeline
+
+import langfir
+from support.tiny import FAMILIES, random_ids, tiny_acros, tiny_backbone, tiny_tokenizer, tiny_vector
+
+GREEDY = {"max_new_tokens": 8, "min_new_tokens": 8, "do_sample": False}
+DE, FR = tiny_vector(), tiny_vector("fr", seed=1, layer=1)
+
+
+def lora():
+    config = LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"], init_lora_weights=False)
+    return get_peft_model(tiny_backbone(), config).eval()
+
+
+MODELS = {**{name: lambda name=name: tiny_backbone(name) for name in FAMILIES}, "acros": tiny_acros, "lora": lora}
+
+
+def batch(rows=1, length=6, seed=0):
+    ids = random_ids(rows, length, seed=seed)
+    return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+
+
+def state_of(model):
+    return [(set(vars(m)), len(m._forward_hooks), len(m._forward_pre_hooks)) for m in model.modules()]
+
+
+@pytest.mark.parametrize(("positions", "changed"), [("last", [[0, 0, 0, 1], [0, 1, 0, 0]]), ("all", [[1] * 4] * 2)])
+def test_exactly_scale_times_unit_direction_is_added_to_the_blocks_output(positions, changed):
+    model, inputs = tiny_backbone(), batch(2, 4)
+    inputs["attention_mask"][1, 2:] = 0
+    before = model(**inputs, output_hidden_states=True).hidden_states[1]
+    with langfir.SteeringVector(torch.full((32,), 3.0), layer=0, scale=5.0, language="de").apply(model, positions):
+        after = model(**inputs, output_hidden_states=True).hidden_states[1]
+    assert_close(after - before, torch.tensor(changed)[..., None] * torch.full((32,), 5 / 32**0.5))
+
+
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize(("positions", "beams"), [("last", 1), ("last", 2), ("all", 1)])
+def test_the_first_token_is_steered_and_the_cache_changes_nothing(kind, positions, beams):
+    model = MODELS[kind]()
+    options = {**batch(2), **GREEDY, "num_beams": beams, "output_logits": True, "return_dict_in_generate": True}
+    plain = model.generate(**options)
+    with DE.apply(model, positions):
+        cached, uncached = (model.generate(**options, use_cache=flag) for flag in (True, False))
+    assert (cached.logits[0] - plain.logits[0]).abs().max() > 0.01
+    assert_close(cached.logits, uncached.logits, atol=2e-4, rtol=1e-4)
+
+
+def test_other_ways_of_decoding_give_the_same_text():
+    model, inputs = tiny_backbone(), batch()
+    with DE.apply(model):
+        expected = model.generate(**inputs, **GREEDY)
+        assert torch.equal(model.generate(inputs["input_ids"], **GREEDY, use_cache=False), expected)
+        for way in (
+            {"assistant_model": tiny_backbone(seed=1)},
+            {"cache_implementation": "static"},
+            {"prefill_chunk_size": 4},
+        ):
+            assert torch.equal(model.generate(**inputs, **GREEDY, **way), expected)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_each_row_of_a_padded_batch_has_its_own_language(beams):
+    model, inputs, vectors = tiny_backbone(), batch(4), [DE, None, FR, DE]
+    inputs["attention_mask"][2, :3] = 0
+    together = langfir.generate(model, vectors, **inputs, **GREEDY, num_beams=beams)
+    for row, vector in enumerate(vectors):
+        ids = inputs["input_ids"][row, inputs["attention_mask"][row].bool()][None]
+        assert torch.equal(together[row, -8:], langfir.generate(model, vector, ids, **GREEDY, num_beams=beams)[0, -8:])
+
+
+@pytest.mark.parametrize("kind", ["llama", "acros"])
+def test_threads_give_what_they_give_in_turn(kind):
+    model, vectors = MODELS[kind](), [DE, FR, None] * 4
+    before = state_of(model)
+
+    def work(index):
+        return langfir.generate(model, vectors[index], **batch(length=3 + index), **GREEDY, use_cache=index % 2 == 0)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(work, range(12))), [work(index) for index in range(12)])
+    assert state_of(model) == before
+
+
+def test_pipeline_chat_template_and_a_streamers_thread_are_steered():
+    model, prompt = tiny_backbone(), "The bank"
+    tokenizer = tiny_tokenizer(chat_template="{{ messages[0].content }} said:", clean_up_tokenization_spaces=False)
+    plain, steered = langfir.continue_texts(model, tokenizer, [prompt] * 2, [None, DE], chat=True, **GREEDY)
+    assert plain != steered
+    streamer = TextIteratorStreamer(tokenizer, skip_prompt=True, timeout=30)
+    inputs = tokenizer(f"{prompt} said:", return_tensors="pt")
+    with DE.apply(model):
+        (answer,) = pipeline("text-generation", model, tokenizer=tokenizer)(
+            [{"role": "user", "content": prompt}], **GREEDY
+        )
+        threading.Thread(target=model.generate, kwargs={**inputs, **GREEDY, "streamer": streamer}).start()
+        assert "".join(streamer) == steered
+    assert answer["generated_text"][-1]["content"] == steered
+
+
+def test_bfloat16_stays_bfloat16():
+    model, inputs = tiny_backbone(), batch()
+    with DE.apply(model):
+        expected = model(**inputs).logits
+        logits = model.to(torch.bfloat16)(**inputs).logits
+    assert logits.dtype == torch.bfloat16 and (logits - expected).norm() < 0.05 * expected.norm()
+
+
+@pytest.mark.parametrize(
+    ("vectors", "message"),
+    [
+        ([DE, tiny_vector(layer=40)], "layer=40, but this model has 2 layers; use 0-1"),
+        ([DE, langfir.SteeringVector(torch.ones(8), 0, 1, "de")], "width 8"),
+        ([DE], "1 vectors for 2 rows"),
+    ],
+)
+def test_what_cannot_fit_is_refused_and_leaves_no_hook(vectors, message):
+    model = tiny_backbone()
+    before = state_of(model)
+    with pytest.raises(ValueError, match=message):
+        langfir.generate(model, vectors, **batch(2), **GREEDY)
+    assert state_of(model) == before
+
+
+def test_after_an_exception_the_model_is_as_it_was():
+    model = tiny_backbone()
+    before = state_of(model)
+    with pytest.raises(IndexError), DE.apply(model), FR.apply(model):
+        model.generate(torch.tensor([[10**6]]), **GREEDY)
+    assert state_of(model) == before
+
+
+def test_another_base_model_gives_a_warning(backbone_folder, recwarn):
+    model = AutoModelForCausalLM.from_pretrained(backbone_folder)
+    tiny_vector(base_model="someone/tiny-llama").apply(model)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="made for someone/other, not tiny-llama"):
+        tiny_vector(base_model="someone/other").apply(model)
