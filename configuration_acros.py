@@ -72,6 +72,15 @@ class AcrosConfig(PreTrainedConfig):
         kwargs.setdefault("tie_word_embeddings", getattr(self.text_config, "tie_word_embeddings", False))
         super().__init__(**kwargs)
 
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        if "text_config" not in config_dict or config_dict.get("model_type", cls.model_type) != cls.model_type:
+            raise ValueError(
+                f"this is the configuration of a {config_dict.get('model_type')!r} model, not of an ACROS checkpoint; "
+                "wrap a plain decoder with AcrosForCausalLM.from_backbone"
+            )
+        return super().from_dict(config_dict, **kwargs)
+
     def get_text_config(self, decoder: bool | None = None, encoder: bool | None = None) -> PreTrainedConfig:
         # A multimodal backbone nests its decoder's configuration once more.
         return self.text_config.get_text_config(decoder=decoder, encoder=encoder)

@@ -222,6 +222,31 @@ def find_documents(real: Tensor, position_ids: Tensor | None) -> Tensor:
     return starts.cumsum(1).masked_fill(~real, -1)
 
 
+class Head:
+    """Equation 3, with the family's own scaling or soft-capping of logits: (...,D) to (...,V)."""
+
+    def __init__(self, backbone: PreTrainedModel) -> None:
+        self.backbone = backbone
+
+    def __call__(self, states: Tensor) -> Tensor:
+        head = self.backbone.get_output_embeddings()
+        states = states.to(head.weight)
+        if self.is_linear:
+            return head(states)
+        return self._through_backbone(states.reshape(1, -1, states.shape[-1])).reshape(*states.shape[:-1], -1)
+
+    @functools.cached_property
+    @torch.no_grad()
+    def is_linear(self) -> bool:
+        head = self.backbone.get_output_embeddings()
+        states = 100 * torch.arange(head.weight.shape[1]).sin().to(head.weight)[None, None]
+        return torch.equal(head(states).float(), self._through_backbone(states).float())
+
+    def _through_backbone(self, states: Tensor) -> Tensor:
+        token = torch.zeros(1, 1, dtype=torch.long, device=self.backbone.device)
+        return run_with_head_input(self.backbone, lambda _: states, input_ids=token, use_cache=False).logits
+
+
 class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
     """Any Transformers decoder with a sense pathway. Start with `from_backbone` or `from_pretrained`.
 
@@ -250,6 +275,7 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         self.backbone = backbone
         width, head_width = self.get_input_embeddings().weight.shape[1], self.get_output_embeddings().weight.shape[1]
         self.pathway = SensePathway(config, width, head_width).float()
+        self.logits_of = Head(backbone)
         self.sense_table = SenseTable()
         self.tokenizer: PreTrainedTokenizerBase | None = None
         self.card: str | None = None
@@ -347,6 +373,8 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         past = _past_length(past_key_values)
         documents = find_documents(_real_tokens(attention_mask, batch, past + length, tokens.device), position_ids)
         if not past and position_ids is not None and documents.max() > 0:
+            if not keeps_texts_apart(self.backbone):
+                raise ValueError("this backbone cannot keep packed documents apart; give each a row of its own")
             if past_key_values is not None:
                 raise ValueError("position_ids show packed documents, which cannot be cached; pass use_cache=False")
             attention_mask, use_cache = self._packed_mask(documents), False
@@ -388,7 +416,7 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
                 extras.update(base_states=base, final_states=final, distinct_senses=senses, sense_rows=rows)
             return (final if asked is kept else final[:, kept.to(device)]).to(base)
 
-        output = _run_with_head_input(
+        output = run_with_head_input(
             self.backbone,
             add_senses,
             input_ids=input_ids,
@@ -408,25 +436,6 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         """The sense vectors of tokens, which no context changes: (...) to (...,K,D)."""
         embeddings = self.get_input_embeddings()
         return self.pathway.sense_network(embeddings(token_ids.to(embeddings.weight.device)).to(self.pathway.gate))
-
-    def logits_of(self, states: Tensor) -> Tensor:
-        """Equation 3, with the family's own scaling or soft-capping: (...,D) to (...,V)."""
-        head = self.get_output_embeddings()
-        states = states.to(head.weight)
-        if self._head_is_last:
-            return head(states)
-        return self._logits_through_backbone(states.reshape(1, -1, states.shape[-1])).reshape(*states.shape[:-1], -1)
-
-    def _logits_through_backbone(self, states: Tensor) -> Tensor:
-        token = torch.zeros(1, 1, dtype=torch.long, device=self.device)
-        return _run_with_head_input(self.backbone, lambda _: states, input_ids=token, use_cache=False).logits
-
-    @functools.cached_property
-    @torch.no_grad()
-    def _head_is_last(self) -> bool:
-        head = self.get_output_embeddings()
-        states = 100 * torch.arange(head.weight.shape[1]).sin().to(head.weight)[None, None]
-        return torch.equal(head(states).float(), self._logits_through_backbone(states).float())
 
     def _distinct_senses(
         self, tokens: Tensor, are_ids: bool, layer: SenseCacheLayer, starts_text: bool
@@ -453,14 +462,9 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
 
     def _packed_mask(self, documents: Tensor) -> Tensor | None:
         """The backbone's mask for packed documents, (B,1,T,T), since not every family reads it from position_ids."""
-        config = self.config.get_text_config()
-        windows = [getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size", "window_size")]
-        windowed = any(window and window < documents.shape[1] for window in windows)
-        if windowed or config._attn_implementation not in ("eager", "sdpa"):
-            return None  # These do read it, and a ready mask would override their window or kernel.
-        visible = (documents[:, :, None] == documents[:, None, :]).tril()[:, None]
-        dtype = self.backbone.dtype
-        return torch.zeros_like(visible, dtype=dtype).masked_fill(~visible, torch.finfo(dtype).min)
+        if not takes_any_mask(self.backbone, documents.shape[1]):
+            return None  # Those with windows or fused kernels do read it.
+        return additive_mask((documents[:, :, None] == documents[:, None, :]).tril()[:, None], self.backbone.dtype)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
@@ -469,8 +473,7 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         model, info = super().from_pretrained(source, *args, output_loading_info=True, **kwargs)
         if missing := sorted(info["missing_keys"]):
             raise ValueError(
-                f"{source} lacks {len(missing)} of the model's weights, such as {missing[0]}; load a whole ACROS "
-                "checkpoint, or wrap a plain decoder with AcrosForCausalLM.from_backbone"
+                f"{source} lacks {len(missing)} of the model's weights, such as {missing[0]}; get a whole copy"
             )
         model.backbone.requires_grad_(False)
         model.tokenizer, model.card = _tokenizer_and_card(source, model.config.text_config, kwargs)
@@ -498,7 +501,7 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
             Path(folder, "README.md").write_text(card, encoding="utf-8")
 
 
-def _run_with_head_input(backbone: PreTrainedModel, replace: Callable[[Tensor], Tensor], **inputs: Any) -> Any:
+def run_with_head_input(backbone: PreTrainedModel, replace: Callable[[Tensor], Tensor], **inputs: Any) -> Any:
     """Run the backbone with `replace` applied to its head's input. Other threads' calls are left alone."""
     thread = threading.get_ident()
 
@@ -507,6 +510,25 @@ def _run_with_head_input(backbone: PreTrainedModel, replace: Callable[[Tensor], 
 
     with backbone.get_output_embeddings().register_forward_pre_hook(hook):
         return backbone(**inputs, return_dict=True)
+
+
+def takes_any_mask(backbone: PreTrainedModel, length: int) -> bool:
+    """Whether a 4D mask would override no attention window or kernel, on texts of up to `length` tokens."""
+    config = backbone.config.get_text_config()
+    windows = [getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size", "window_size")]
+    return config._attn_implementation in ("eager", "sdpa") and not any(size and size < length for size in windows)
+
+
+def keeps_texts_apart(backbone: PreTrainedModel) -> bool:
+    """Whether texts can share a row. Position biases, convolutions and recurrent layers would leak between them."""
+    kinds = set(getattr(backbone.config.get_text_config(), "layer_types", None) or ())
+    only_attends = kinds <= {"full_attention", "sliding_attention", "chunked_attention"}
+    by_position = "position_ids" in inspect.signature(backbone.forward).parameters
+    return only_attends and by_position and not getattr(backbone.config, "alibi", False)
+
+
+def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.zeros_like(visible, dtype=dtype).masked_fill(~visible, torch.finfo(dtype).min)
 
 
 def _real_tokens(attention_mask: Any, batch: int, length: int, device: torch.device) -> Tensor:
@@ -568,7 +590,7 @@ def _check_backbone(backbone: Any) -> None:
 
     probe = torch.tensor([[3, 4], [3, 5]], device=backbone.device)
     with torch.no_grad():
-        _run_with_head_input(backbone.eval(), record, input_ids=probe, use_cache=False)
+        run_with_head_input(backbone.eval(), record, input_ids=probe, use_cache=False)
     if len(seen) != 1 or seen[0].shape[:-1] != probe.shape:
         raise refuse("its head does not read each position's state exactly once")
     (first, last), (other_first, other_last) = seen[0]

@@ -38,6 +38,9 @@ class Residuals:
     def median_norm(self) -> float:
         return self.tokens.norm(dim=-1).median().item()
 
+    def median_spread(self) -> float:
+        return (self.tokens - self.tokens.mean(0)).norm(dim=-1).median().item()
+
     def first(self, sequences: int) -> "Residuals":
         kept = self.owners < sequences
         return Residuals(self.tokens[kept], self.owners[kept])

@@ -9,6 +9,7 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from acros.data import read_rows
@@ -17,10 +18,11 @@ from langfir.generation import continue_texts
 from langfir.metrics import repetition
 from langfir.vector import SteeringVector
 
-DEPTHS = (0.4, 0.55, 0.7, 0.85)
-RELATIVE_SCALES = (0.2, 0.3, 0.45, 0.65)
-# (candidates kept, openings, new tokens): a glance at every candidate, then a longer look at the best.
-ROUNDS = ((None, 5, 20), (4, 16, 36))
+DEPTHS = (0.5, 0.6, 0.7, 0.8)
+# Of the residuals' spread about their mean. In some families the norm itself is mostly a constant.
+SCALE_SHARES = (0.25, 0.45, 0.7, 1.05)
+FINALISTS, NUDGES = 2, (0.82, 1.0, 1.2)
+GLANCE, LONGER_LOOK = (5, 20), (13, 32)  # openings, new tokens
 OPENING_WORDS = 6
 SAMPLE_LANGUAGES = ("en", "es", "fr", "de", "id")
 
@@ -48,9 +50,10 @@ def choose(
     candidates: Sequence[SteeringVector],
     sentences: Sequence[str],
     held_out: Sequence[str],
+    free_scale: bool,
     progress: bool,
 ) -> tuple[SteeringVector, list[dict[str, Any]]]:
-    """The best candidate, and each one's last score. The candidates were made from `sentences`, not `held_out`."""
+    """The best candidate, and all that were tried. The candidates were made from `sentences`, not `held_out`."""
     foreign = _foreign_sentences(candidates[0].language)
     spelling = Spelling(sentences, foreign)
     own_level = max(statistics.fmean(map(spelling, held_out)), 1e-6)
@@ -60,28 +63,25 @@ def choose(
         return min(max(spelling(text) / own_level, 0), 1) * max(1 - 2 * looping, 0)
 
     openings = iter(" ".join(sentence.split()[:OPENING_WORDS]) for sentence in foreign)
-    scores: dict[SteeringVector, float] = {}
-    ranked = list(candidates)
-    for kept, count, new_tokens in ROUNDS:
-        ranked, prompts = ranked[:kept], [next(openings) for _ in range(count)]
-        rows = [candidate for candidate in ranked for _ in prompts]
+    table: list[dict[str, Any]] = []
+
+    def rank(vectors: Sequence[SteeringVector], count: int, new_tokens: int, finalist: bool) -> list[SteeringVector]:
+        prompts, rows = [next(openings) for _ in range(count)], [vector for vector in vectors for _ in range(count)]
+        label = ("Refining the best" if finalist else "Trying layers and scales") if progress else None
         texts = continue_texts(
-            model,
-            tokenizer,
-            prompts * len(ranked),
-            rows,
-            batch_size=80,
-            max_new_tokens=new_tokens,
-            progress="Choosing a layer and scale" if progress else None,
+            model, tokenizer, prompts * len(vectors), rows, batch_size=40, max_new_tokens=new_tokens, progress=label
         )
-        for index, candidate in enumerate(ranked):
-            scores[candidate] = statistics.fmean(map(score, texts[index * count : (index + 1) * count]))
-        ranked.sort(key=lambda candidate: -scores[candidate])
-    table = [
-        {"layer": vector.layer, "scale": vector.scale, "score": round(value, 3), "finalist": vector in ranked}
-        for vector, value in scores.items()
+        scores = {v: statistics.fmean(map(score, texts[i * count : (i + 1) * count])) for i, v in enumerate(vectors)}
+        table.extend(
+            {"layer": v.layer, "scale": v.scale, "score": round(scores[v], 3), "finalist": finalist} for v in vectors
+        )
+        return sorted(vectors, key=lambda vector: -scores[vector])
+
+    best = rank(candidates, *GLANCE, finalist=False)[:FINALISTS]
+    nearby = [
+        replace(vector, scale=vector.scale * nudge) for vector in best for nudge in (NUDGES if free_scale else [1])
     ]
-    return ranked[0], table
+    return rank(nearby, *LONGER_LOOK, finalist=True)[0], table
 
 
 def _trigrams(text: str) -> list[str]:

@@ -66,7 +66,8 @@ def discover(
         sae = load_sae(sae, sae_id, layer)
         sae.check_fits(model)
         layer = sae.layer
-    calibrate = layer is None or (scale is None and relative_scale is None)
+    free_scale = scale is None and relative_scale is None
+    calibrate = layer is None or free_scale
     if calibrate and len(texts) < LEAST_TO_CALIBRATE:
         raise ValueError(
             f"choosing a layer and scale takes {LEAST_TO_CALIBRATE} sentences or more, and there are {len(texts)}; "
@@ -88,15 +89,15 @@ def discover(
         """From the first `count` sentences, one for each scale in question."""
         direction, features = find_direction(own[layer].first(count), chance[layer].first(count), sae, threshold, top_k)
         norm = own[layer].median_norm()
-        shares = calibration.RELATIVE_SCALES if relative_scale is None else [relative_scale]
-        scales = [share * norm for share in shares] if scale is None else [scale]
+        scales = [share * own[layer].median_spread() for share in calibration.SCALE_SHARES]
+        scales = [scale] if scale is not None else scales if relative_scale is None else [relative_scale * norm]
         return [SteeringVector(direction, layer, s, language, residual_norm=norm, features=features) for s in scales]
 
     vector = vectors_at(layers[0], len(texts))[0]
     if calibrate:
         fit = round((1 - HELD_OUT_SHARE) * len(texts))
         candidates = [candidate for layer in layers for candidate in vectors_at(layer, fit)]
-        best, table = calibration.choose(model, tokenizer, candidates, texts[:fit], texts[fit:], progress)
+        best, table = calibration.choose(model, tokenizer, candidates, texts[:fit], texts[fit:], free_scale, progress)
         vector, settings["calibration"] = replace(vectors_at(best.layer, len(texts))[0], scale=best.scale), table
         if max(row["score"] for row in table if row["finalist"]) < WEAK_SCORE:
             warnings.warn(

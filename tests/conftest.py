@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from support.data_sets import write_data_sets, write_wordnet
 from support.hub import LoopbackHub
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
@@ -61,3 +62,22 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("set ACROS_DATA to the folder of public data sets")
     return folder
+
+
+@pytest.fixture(scope="session")
+def acros_folder(tmp_path_factory):
+    from support.tiny import tiny_acros
+
+    folder = tmp_path_factory.mktemp("acros")
+    tiny_acros().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def wordnet(tmp_path_factory):
+    return write_wordnet(tmp_path_factory.mktemp("corpora") / "wordnet")
+
+
+@pytest.fixture(scope="session")
+def data_sets(tmp_path_factory):
+    return write_data_sets(tmp_path_factory.mktemp("data sets é"))

@@ -155,3 +155,10 @@ def test_what_cannot_be_wrapped_is_refused(make, reason):
 def test_a_bad_number_of_senses_is_refused(count, message):
     with pytest.raises(ValueError, match=message):
         AcrosForCausalLM.from_backbone(tiny_backbone(), num_senses=count)
+
+
+def test_a_backpack_predicts_from_a_convex_mixture_of_senses_alone():
+    model = tiny_acros(output_mode="backpack", gate=1)
+    output = model(random_ids(2, 6), output_senses=True)
+    assert_close(output.sense_weights.sum((1, 3)), torch.ones(2, 6))
+    assert_close(output.logits, model.logits_of((output.sense_weights @ output.senses).sum(1)))

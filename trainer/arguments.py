@@ -58,6 +58,7 @@ class InductionArguments(TrainingArguments):
     distillation_temperature: float = option(2.0, "Tau.")
     diversity_weight: float = from_preset("Lambda: the weight of the loss that keeps a token's senses apart.")
     gate_learning_rate: float = from_preset("The gate's own peak rate; the paper uses the main one.")
+    train_backbone: bool = option(False, "For the Backpack control: train the backbone too, against a frozen copy.")
     step_limit: int = from_preset("The most steps of a run that gives neither max_steps nor num_train_epochs.")
     max_eval_tokens: int = option(16_384, "Evaluate on about this many held-out tokens at most.")
     overwrite_output_dir: bool = option(False, "Replace the run that output_dir holds.")

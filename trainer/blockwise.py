@@ -6,15 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-LOGITS_A_BLOCK = {"cpu": 8_000_000}  # Under 32 MB, which malloc reuses instead of mapping anew.
-LOGITS_A_BLOCK_ELSEWHERE = 128_000_000
-
 BlockLoss = Callable[[Tensor, slice], Tensor]
-
-
-def position_blocks(count: int, vocabulary: int, device: torch.device) -> list[slice]:
-    size = max(64, LOGITS_A_BLOCK.get(device.type, LOGITS_A_BLOCK_ELSEWHERE) // vocabulary)
-    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def blockwise_sum(loss_of: BlockLoss, states: Tensor, blocks: list[slice], weights: Iterable[Tensor] = ()) -> Tensor:

@@ -3,6 +3,7 @@
 Shapes: B batch, T tokens, N tokens that have a label, D width.
 """
 
+import copy
 import itertools
 import math
 from collections.abc import Iterable
@@ -15,16 +16,18 @@ from transformers import EvalPrediction, PreTrainedTokenizerBase
 
 from acros.batching import context_length
 from acros.data import read_texts
+from acros.reading import head_input, position_blocks, token_losses
 from acros.trainer.arguments import InductionArguments
 from acros.trainer.base import PathwayTrainer
-from acros.trainer.blockwise import blockwise_sum, position_blocks
+from acros.trainer.blockwise import blockwise_sum
 from acros.trainer.collators import IGNORE, collate_rows
 from acros.trainer.losses import clm_loss, distillation_loss, diversity_loss
 from acros.trainer.rows import Row, TokenRows
+from modeling_acros import Head, keeps_texts_apart
 
 CARD_SETTINGS = (
     *("preset", "max_length", "packing", "learning_rate", "gate_learning_rate", "weight_decay", "warmup_steps"),
-    *("max_steps", "clm_weight", "distillation_temperature", "diversity_weight", "bf16", "seed"),
+    *("max_steps", "clm_weight", "distillation_temperature", "diversity_weight", "train_backbone", "bf16", "seed"),
 )
 
 
@@ -60,11 +63,17 @@ class InductionTrainer(PathwayTrainer):
             raise ValueError("the model came without a tokenizer; pass one as processing_class")
         context = context_length(model)
         args.max_length = min(args.max_length, context or args.max_length)
+        args.packing = args.packing and keeps_texts_apart(model.backbone) and not args.train_backbone
 
         rows = None if train_dataset is None else self._rows(train_dataset)
         if rows is not None and args.max_steps <= 0:
             args.max_steps = self._count_steps(rows)
-        model.requires_grad_(False).pathway.float().requires_grad_(True)
+        if args.train_backbone and model.config.output_mode != "backpack":
+            raise ValueError("ACROS keeps its backbone frozen; train_backbone is for output_mode='backpack'")
+        self.teacher = copy.deepcopy(model.backbone).eval().to(args.device) if args.train_backbone else None
+        self.teacher_logits_of = model.logits_of if self.teacher is None else Head(self.teacher)
+        model.requires_grad_(False)
+        (model if args.train_backbone else model.pathway).float().requires_grad_(True)
         super().__init__(
             model,
             args,
@@ -80,14 +89,16 @@ class InductionTrainer(PathwayTrainer):
         self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         """Equation 4, as this process's share of the mean over all tokens in the update."""
-        args, logits_of = self.args, self.model.logits_of
+        args, head_weights = self.args, self.model.get_output_embeddings().parameters()
         output, labelled, labels = self._states(model, inputs)
-        base, final = output.base_states[labelled], output.final_states[labelled]  # (N,D)
+        base, final = self._teacher_states(output, inputs)[labelled], output.final_states[labelled]  # (N,D)
         clm, distillation = final.new_zeros(2, dtype=torch.float32)
 
         def prediction_loss(states: Tensor, block: slice) -> Tensor:
             with self.accelerator.autocast():
-                logits, teacher_logits = logits_of(states), logits_of(base[block])
+                logits = self.model.logits_of(states)
+                with torch.no_grad():
+                    teacher_logits = self.teacher_logits_of(base[block])
             hard = clm_loss(logits, labels[block])
             soft = distillation_loss(logits, teacher_logits, args.distillation_temperature)
             clm.add_(hard.detach())
@@ -96,7 +107,8 @@ class InductionTrainer(PathwayTrainer):
 
         senses = output.distinct_senses
         diversity = diversity_loss(senses, output.sense_rows[labelled].bincount(minlength=len(senses)))
-        loss = blockwise_sum(prediction_loss, final, self._blocks(final)) + args.diversity_weight * diversity
+        loss = blockwise_sum(prediction_loss, final, position_blocks(self.model, final), head_weights)
+        loss = loss + args.diversity_weight * diversity
         self.record(
             len(labels),
             clm_loss=clm,
@@ -110,14 +122,12 @@ class InductionTrainer(PathwayTrainer):
     @torch.no_grad()
     def prediction_step(self, model: nn.Module, inputs: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         """For each row: the summed losses of the model and of its backbone, and the count of labels."""
-        output, labelled, labels = self._states(model, self._prepare_inputs(inputs))
+        inputs = self._prepare_inputs(inputs)
+        output, labelled, labels = self._states(model, inputs)
         counts = labelled.sum(1)
-        sums = torch.zeros(len(counts), 2, device=counts.device)
-        for row, row_labels in enumerate(labels.split(counts.tolist())):
-            for column, states in enumerate((output.final_states, output.base_states)):
-                states = states[row, labelled[row]]
-                for block in self._blocks(states):
-                    sums[row, column] += clm_loss(self.model.logits_of(states[block]), row_labels[block])
+        ours = token_losses(self.model.logits_of, output.final_states[labelled], labels)
+        teachers = token_losses(self.teacher_logits_of, self._teacher_states(output, inputs)[labelled], labels)
+        sums = torch.stack([row.sum(0) for row in torch.stack([ours, teachers], 1).split(counts.tolist())])
         return sums[:, 0].sum() / counts.sum(), sums, counts
 
     def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
@@ -148,8 +158,10 @@ class InductionTrainer(PathwayTrainer):
         output = model(**inputs, use_cache=False, output_states=True, logits_to_keep=labels.new_empty(0))
         return output, labels != IGNORE, labels[labels != IGNORE]
 
-    def _blocks(self, states: Tensor) -> list[slice]:
-        return position_blocks(len(states), len(self.model.get_output_embeddings().weight), states.device)
+    def _teacher_states(self, output: Any, inputs: dict[str, Tensor]) -> Tensor:
+        if self.teacher is None:
+            return output.base_states
+        return head_input(self.teacher, input_ids=inputs["input_ids"], attention_mask=inputs["attention_mask"])
 
     def _rows(self, source: Any) -> TokenRows:
         args = self.args

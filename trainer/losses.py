@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from acros.geometry import mean_over_pairs, sense_cosines
+
 
 def clm_loss(logits: Tensor, labels: Tensor) -> Tensor:
     """Equation 6: next-token cross-entropy of logits (N,V) against labels (N,)."""
@@ -23,18 +25,3 @@ def distillation_loss(logits: Tensor, teacher_logits: Tensor, temperature: float
 def diversity_loss(senses: Tensor, counts: Tensor) -> Tensor:
     """Equation 7: the mean squared cosine between a token's senses (N,K,D), each token taken `counts` (N,) times."""
     return (mean_over_pairs(sense_cosines(senses).square()) * counts).sum()
-
-
-def sense_cosines(senses: Tensor) -> Tensor:
-    """(N,K,D) to (N,K,K)."""
-    with torch.autocast(senses.device.type, enabled=False):
-        products = senses.float() @ senses.float().mT
-    norms = products.diagonal(dim1=-2, dim2=-1).clamp_min(1e-24).sqrt()
-    return products / (norms[:, :, None] * norms[:, None, :])
-
-
-def mean_over_pairs(values: Tensor) -> Tensor:
-    """The mean of (N,K,K) off its diagonal: (N,)."""
-    num_senses = values.shape[-1]
-    total = values.sum((-2, -1)) - values.diagonal(dim1=-2, dim2=-1).sum(-1)
-    return total / max(num_senses * (num_senses - 1), 1)

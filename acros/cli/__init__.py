@@ -6,6 +6,11 @@ from acros.cli.dispatch import dispatch
 
 COMMANDS = {
     "induce": ("induce", "train a sense pathway beside a frozen decoder"),
+    "senses": ("senses", "show a word's senses in one or more sentences"),
+    "wsd": ("wsd", "say which meaning a word has in a sentence"),
+    "steer": ("steer", "edit a word's senses, and show which next words rise and fall"),
+    "eval": ("evaluate", "run one of the paper's evaluations, beside its controls"),
+    "compare": ("compare", "test the difference between two results"),
 }
 
 

@@ -28,6 +28,7 @@ class Inputs:
     delimiter: str | None = option(None, "A table's separator, if it is not detected.")
     num_senses: int = option(32, "K, the senses of each token.")
     sense_intermediate_scale: int = option(4, "The sense network's last hidden width, in embedding widths.")
+    backpack: str | None = option(None, "Train the paper's Backpack control instead: continued, distilled or frozen.")
     dtype: str | None = option(None, "The backbone's dtype: float32, or bfloat16 under --bf16, by default.")
 
 
@@ -40,6 +41,10 @@ def prepare(argv: Sequence[str] | None, **defaults: Any) -> InductionTrainer:
         raise ValueError("no text to train on; pass --data with a file or a Hub dataset's id")
     if inputs.dtype not in (None, *DTYPES):
         raise ValueError(f"--dtype {inputs.dtype}; use one of {', '.join(DTYPES)}")
+    if inputs.backpack not in (None, "continued", "distilled", "frozen"):
+        raise ValueError(f"--backpack {inputs.backpack}; use continued, distilled or frozen")
+    args.train_backbone = args.train_backbone or inputs.backpack in ("continued", "distilled")
+    args.clm_weight = 1.0 if inputs.backpack == "continued" else args.clm_weight
     args.starting_checkpoint()
 
     reading = file_options(inputs)
@@ -52,7 +57,11 @@ def prepare(argv: Sequence[str] | None, **defaults: Any) -> InductionTrainer:
         model = AcrosForCausalLM.from_pretrained(inputs.model, dtype=dtype)
     else:
         model = AcrosForCausalLM.from_backbone(
-            inputs.model, inputs.num_senses, sense_intermediate_scale=inputs.sense_intermediate_scale, dtype=dtype
+            inputs.model,
+            inputs.num_senses,
+            sense_intermediate_scale=inputs.sense_intermediate_scale,
+            output_mode="backpack" if inputs.backpack else "residual",
+            dtype=dtype,
         )
     return InductionTrainer(model, args, train_dataset=texts, eval_dataset=held_out or None)
 

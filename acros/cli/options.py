@@ -1,6 +1,8 @@
 """Flags that several commands share."""
 
 import argparse
+import tempfile
+from pathlib import Path
 from typing import Any
 
 from acros.loading import DTYPES, load_model
@@ -29,3 +31,19 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
 
 def file_options(flags: Any) -> dict[str, Any]:
     return {"column": flags.text_column, "encoding": flags.encoding, "delimiter": flags.delimiter}
+
+
+def add_word_flags(parser: argparse.ArgumentParser, occurrence: int = 0) -> None:
+    parser.add_argument("model", help="A model's folder or Hub id.")
+    parser.add_argument("word", help="The word, as it is written in the text.")
+    parser.add_argument("--occurrence", type=int, default=occurrence, help="If it repeats: from 0, or -1 for the last.")
+    add_device_flags(parser)
+
+
+def check_writable(path: str | None) -> None:
+    """Fail before the long work rather than after it."""
+    if path is not None:
+        if Path(path).is_dir():
+            raise IsADirectoryError(f"{path} is a folder; give a file name")
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=Path(path).parent).close()

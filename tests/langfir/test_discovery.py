@@ -98,7 +98,7 @@ def test_a_model_that_knows_no_language_gets_a_vector_and_a_warning(tokenizer, m
     monkeypatch.setattr(calibration, "continue_texts", lambda model, tokenizer, prompts, *a, **k: prompts)
     with pytest.warns(UserWarning, match="may not know the language"):
         vector = langfir.discover(tiny_backbone(num_hidden_layers=8), tokenizer, sentences("id"), "id")
-    assert len(vector.settings["calibration"]) == len(calibration.DEPTHS) * len(calibration.RELATIVE_SCALES)
+    assert {row["layer"] for row in vector.settings["calibration"]} == {3, 4, 5}
 
 
 def test_calibration_prefers_fluent_text_to_english_silence_and_loops(tokenizer, monkeypatch):
@@ -106,8 +106,8 @@ def test_calibration_prefers_fluent_text_to_english_silence_and_loops(tokenizer,
     writes = {1: sentences("en")[0], 2: "", 3: german[100], 4: "und die der sich " * 5}
     monkeypatch.setattr(calibration, "continue_texts", lambda m, t, p, rows, **k: [writes[row.scale] for row in rows])
     candidates = [tiny_vector(scale=scale) for scale in writes]
-    best, table = calibration.choose(None, tokenizer, candidates, german[:80], german[80:100], False)
-    assert best.scale == 3 and [row["score"] for row in table if row["scale"] != 3] == [0, 0, 0]
+    best, table = calibration.choose(None, tokenizer, candidates, german[:80], german[80:100], False, False)
+    assert best.scale == 3 and {row["score"] for row in table if row["scale"] != 3} == {0}
 
 
 @pytest.mark.parametrize("language", ["es", "fr", "de", "id"])

@@ -8,7 +8,8 @@ from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, TrainerCallback
 
 import modeling_acros
-from acros.trainer import InductionArguments, InductionTrainer, blockwise
+from acros import reading
+from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.collators import collate_rows
 from support.plain import plain_loss
 from support.tiny import prose, random_ids, tiny_acros
@@ -46,7 +47,7 @@ def kill(model):
 @pytest.mark.parametrize("family", ["llama", "neox", "opt-narrow"])
 def test_loss_and_gradients_equal_the_plain_equations(family, tmp_path, monkeypatch):
     monkeypatch.setattr(modeling_acros, "QUERY_BLOCK", 16)
-    monkeypatch.setitem(blockwise.LOGITS_A_BLOCK, "cpu", 1)
+    monkeypatch.setitem(reading.LOGITS_A_BLOCK, "cpu", 1)
     trainer = make_trainer(tmp_path, tiny_acros(family), preset="paper", bf16=False, diversity_weight=3.0)
     model, weights = trainer.model.train(), list(trainer.model.pathway.parameters())
     batch = collate_rows([[random_ids(length, seed=length).tolist()] for length in (70, 9, 41)])
@@ -156,3 +157,22 @@ def test_the_paper_preset_is_table_14():
     assert (args.max_steps, args.get_warmup_steps(args.max_steps), args.bf16) == (40_000, 800, True)
     assert (args.clm_weight, args.distillation_temperature, args.diversity_weight) == (0.5, 2.0, 0.005)
     assert (args.lr_scheduler_type, args.max_grad_norm) == ("cosine", 1.0)
+
+
+@pytest.mark.parametrize("train_backbone", [False, True])
+def test_a_backpack_learns_from_a_frozen_teacher(tmp_path, train_backbone):
+    model = tiny_acros(output_mode="backpack")
+    trainer = make_trainer(tmp_path, model, held_out=TEXTS[:2], train_backbone=train_backbone, max_steps=12)
+    weights, before = model.backbone.model.layers[0].mlp.up_proj.weight.clone(), trainer.evaluate()
+    trainer.train()
+    assert trainer.results["eval_backbone_perplexity"] == pytest.approx(before["eval_backbone_perplexity"])
+    assert trainer.results["eval_perplexity"] < before["eval_perplexity"]
+    assert torch.equal(weights, model.backbone.model.layers[0].mlp.up_proj.weight) != train_backbone
+
+
+def test_a_trained_head_gets_its_gradient_through_the_blocks(tmp_path):
+    options = {"train_backbone": True, "clm_weight": 1.0, "diversity_weight": 0}
+    trainer = make_trainer(tmp_path, tiny_acros(output_mode="backpack"), **options)
+    model, batch = trainer.model, collate_rows([[random_ids(9).tolist()]])
+    losses = trainer.compute_loss(model, batch), model(**batch).loss
+    assert_close(*(torch.autograd.grad(loss, list(model.parameters())) for loss in losses))

@@ -1,0 +1,92 @@
+"""Run one of the paper's evaluations, beside its controls."""
+
+import argparse
+import itertools
+import random
+import time
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from acros.cli.dispatch import Parser
+from acros.cli.options import add_device_flags, add_file_flags, check_writable, file_options, model_from, positive
+from acros.data import read_texts
+from acros.evaluation import bottleneck, coinco, lama, perplexity, raganato, separation, wordsim
+from acros.extras import require
+from acros.plots import plot_bottleneck
+from acros.wsd import METHODS
+
+# Each task's module, and the flags that its `evaluate` takes.
+TASKS: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "perplexity": (perplexity, ()),
+    "lama": (lama, ()),
+    "wordsim": (wordsim, ()),
+    "separation": (separation, ()),
+    "wsd": (raganato, ("methods",)),
+    "coinco": (coinco, ("boost", "kl_budget", "seed")),
+    "bottleneck": (bottleneck, ("tokens",)),
+}
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(prog="acros eval", description=__doc__)
+    parser.add_argument("task", choices=TASKS)
+    parser.add_argument("model", help="A model's folder or Hub id. Tasks that need no senses take a plain decoder.")
+    parser.add_argument("data", help="The publisher's file or folder; for text, anything that `acros induce` reads.")
+    parser.add_argument("--limit", type=positive, help="Use the first N texts, or a seeded sample of N other items.")
+    parser.add_argument("--seed", type=int, default=0, help="For that sample, and the random selector.")
+    parser.add_argument("--output", metavar="FILE", help="Write the metrics, rows and settings as JSON.")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, help="wsd: by default all.")
+    parser.add_argument("--wordnet", help="wsd: WordNet 3.0's folder, if it is in no usual place.")
+    parser.add_argument("--split", choices=("test", "dev"), default="test", help="coinco: which targets.")
+    parser.add_argument("--boost", type=float, default=1.2, help="coinco: the paper's boost.")
+    parser.add_argument("--kl_budget", type=float, default=0.05, help="coinco: the KL of the other edits.")
+    parser.add_argument("--tokens", type=positive, default=10_000, help="bottleneck: how many states.")
+    parser.add_argument("--plot", metavar="FILE", help="bottleneck: draw the curve, as PNG, SVG or PDF.")
+    add_file_flags(parser)
+    add_device_flags(parser)
+    flags = parser.parse_args(argv)
+
+    check_writable(flags.output)
+    if flags.plot:
+        if flags.task != "bottleneck" or Path(flags.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise ValueError("--plot is for the bottleneck task, and takes a .png, .svg or .pdf file")
+        require("matplotlib", "plots")
+        check_writable(flags.plot)
+    items, (task, options) = read_items(flags), TASKS[flags.task]
+    model, tokenizer = model_from(flags)
+    start = time.perf_counter()
+    result = task.evaluate(model, tokenizer, items, **{name: getattr(flags, name) for name in options})
+    result.settings.update(
+        {name: getattr(flags, name) for name in ("model", "data", "limit", "seed", "dtype", *options)},
+        **({"split": flags.split} if flags.task == "coinco" else {}),
+        items=len(result.rows),
+        seconds=round(time.perf_counter() - start),
+        version=version("acros-langfir"),
+    )
+    print(f"{result}\n{len(result.rows):,} items in {result.settings['seconds']} s")
+    if flags.output:
+        result.save(flags.output)
+    if flags.plot:
+        plot_bottleneck(result, flags.plot)
+
+
+def read_items(flags: argparse.Namespace) -> Any:
+    table = {"encoding": flags.encoding, "delimiter": flags.delimiter}
+    items: list[Any]
+    match flags.task:
+        case "lama":
+            items = lama.read_facts(flags.data, **table)
+        case "wordsim":
+            items = wordsim.read_pairs(flags.data, **table)
+        case "wsd":
+            items = raganato.read_instances(flags.data, flags.wordnet)
+        case "coinco":
+            items = coinco.read_cases(flags.data, flags.split)
+        case _:
+            texts = itertools.islice(read_texts(flags.data, **file_options(flags)), flags.limit)
+            return texts if flags.task == "bottleneck" else list(texts)
+    # A sample, since these sets are sorted by source.
+    chosen = random.Random(flags.seed).sample(range(len(items)), min(flags.limit or len(items), len(items)))
+    return [items[index] for index in sorted(chosen)]

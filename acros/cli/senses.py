@@ -1,0 +1,29 @@
+"""Show a word's senses: their activations in each sentence, and their nearest words."""
+
+from collections.abc import Sequence
+
+from acros.atomic import write_text
+from acros.cli.dispatch import Parser
+from acros.cli.options import add_word_flags, check_writable, model_from, positive
+from acros.plots import senses_page
+from acros.senses import compare_senses, senses_table
+from acros.words import find_word
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(prog="acros senses", description=__doc__)
+    add_word_flags(parser)
+    parser.add_argument("texts", nargs="+", metavar="text", help="One sentence, or several to see side by side.")
+    parser.add_argument("--top", type=positive, default=10, help="How many senses are printed.")
+    parser.add_argument("--neighbours", type=positive, default=6, help="Nearest words for each sense.")
+    parser.add_argument("--html", metavar="FILE", help="Also write a page with every sense.")
+    flags = parser.parse_args(argv)
+
+    check_writable(flags.html)
+    for text in flags.texts:
+        find_word(text, flags.word, flags.occurrence)
+    model, tokenizer = model_from(flags)
+    contexts = compare_senses(model, tokenizer, flags.texts, flags.word, flags.occurrence, flags.neighbours)
+    print(senses_table(contexts, flags.top))
+    if flags.html:
+        write_text(flags.html, senses_page(contexts))

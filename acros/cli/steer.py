@@ -1,0 +1,39 @@
+"""Edit a word's senses, and show which next words rise and fall."""
+
+from collections.abc import Sequence
+
+from acros.cli.dispatch import Parser
+from acros.cli.options import add_word_flags, model_from, positive
+from acros.steering import SELECTORS, choose_edit
+from acros.words import find_word
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(prog="acros steer", description=__doc__)
+    add_word_flags(parser, occurrence=-1)
+    parser.add_argument("prompt", help="The text whose next word is steered.")
+    parser.add_argument("--toward", nargs="+", help="The wanted words; by default the model's own substitutes.")
+    parser.add_argument("--kl_budget", type=float, default=0.05, help="How far the distribution may move, in nats.")
+    parser.add_argument(
+        "--senses", type=lambda s: int(s) if s.isdecimal() else s, default="all", help="all, best or one."
+    )
+    parser.add_argument("--boost", type=float, help="The paper's edit instead: multiply one sense by this.")
+    parser.add_argument("--selector", choices=SELECTORS, help="Which sense is boosted.")
+    parser.add_argument("--max_new_tokens", type=positive, default=12, help="The length of the continuations.")
+    flags = parser.parse_args(argv)
+
+    find_word(flags.prompt, flags.word, flags.occurrence)
+    model, tokenizer = model_from(flags)
+    options = {
+        name: getattr(flags, name) for name in ("toward", "kl_budget", "senses", "boost", "selector", "occurrence")
+    }
+    edit = choose_edit(model, tokenizer, flags.prompt, flags.word, **options)
+    inputs = tokenizer(flags.prompt, return_tensors="pt").to(model.device)
+
+    def continuation() -> str:
+        greedy = {"max_new_tokens": flags.max_new_tokens, "do_sample": False, "pad_token_id": tokenizer.eos_token_id}
+        return tokenizer.decode(model.generate(**inputs, **greedy)[0, inputs["input_ids"].shape[1] :])
+
+    print(f"{edit}\nbefore: {continuation()!r}")
+    with edit.apply(model):
+        print(f"after:  {continuation()!r}")

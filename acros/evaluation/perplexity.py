@@ -1,0 +1,32 @@
+"""Perplexity of sentences scored one by one, weighted by their tokens, as on FLORES."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from acros.reading import backbone_of, read_states, token_losses
+from acros.results import Result
+from modeling_acros import Head
+
+
+def evaluate(model: Any, tokenizer: Any, texts: Sequence[str], progress: bool = True) -> Result:
+    """For an ACROS model, beside its backbone's. A text's first token is given, not predicted."""
+    encoded = tokenizer(list(texts), verbose=False)["input_ids"]
+    rows: list[dict[str, Any]] = [
+        {"id": index, "tokens": len(ids) - 1, "scores": {}} for index, ids in enumerate(encoded) if len(ids) > 1
+    ]
+    if not rows:
+        raise ValueError("no text has two tokens or more; give sentences")
+    head, sequences = Head(backbone_of(model)), [encoded[row["id"]] for row in rows]
+    for batch, inputs, states in read_states(model, sequences, "Perplexity" if progress else None):
+        labelled = inputs["attention_mask"][:, 1:].bool()
+        for system, state in states.items():
+            losses = token_losses(head, state[:, :-1][labelled], inputs["input_ids"][:, 1:][labelled])
+            for index, part in zip(batch, losses.split(labelled.sum(1).tolist()), strict=True):
+                rows[index]["scores"][system] = part.sum().item()
+    tokens = sum(row["tokens"] for row in rows)
+    metrics = {
+        system: {"perplexity": math.exp(sum(row["scores"][system] for row in rows) / tokens), "tokens": tokens}
+        for system in rows[0]["scores"]
+    }
+    return Result("perplexity", metrics, rows)

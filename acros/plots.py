@@ -1,0 +1,39 @@
+"""Pictures: a page of a word's senses, and the bottleneck's curve."""
+
+import os
+from collections.abc import Sequence
+from importlib import resources
+
+import jinja2
+
+from acros.atomic import replacing
+from acros.extras import require
+from acros.results import Result
+from acros.senses import WordSenses, by_sense
+
+
+def senses_page(contexts: Sequence[WordSenses]) -> str:
+    """One HTML file, with no scripts, that shows the contexts side by side."""
+    template = resources.files("acros").joinpath("senses.html").read_text(encoding="utf-8")
+    rows = by_sense(contexts)
+    largest = {key: max(getattr(s, key) for row in rows for s in row) or 1 for key in ("activation", "attention")}
+    return jinja2.Template(template, autoescape=True).render(contexts=contexts, rows=rows, largest=largest)
+
+
+def plot_bottleneck(result: Result, path: str | os.PathLike[str]) -> None:
+    figure = require("matplotlib.figure", "plots").Figure(figsize=(6.4, 3.8), layout="constrained")
+    axes, kept = figure.subplots(), {row["id"]: 100 * row["scores"]["variance"] for row in result.rows}
+    axes.semilogx(list(kept), list(kept.values()), color="#2b6cb0")
+    for name, value in result.metrics["backbone"].items():
+        if name.startswith("variance_at_") and (rank := int(name.rpartition("_")[2])) in kept:
+            label, colour, offset = f"K = {rank}: {value:.1%}", "#c05621", (7, -9)
+        elif name.startswith("rank_for_"):
+            rank, label, colour, offset = value, f"{name.rpartition('_')[2]} at rank {value}", "#2f855a", (-82, 3)
+        else:
+            continue
+        axes.plot(rank, kept[rank], "o", color=colour)
+        axes.annotate(label, (rank, kept[rank]), offset, textcoords="offset points", color=colour, fontsize=9)
+    axes.set(xlabel="Directions kept", ylabel="Variance of the last states kept (%)", ylim=(0, 106))
+    axes.spines[["top", "right"]].set_visible(False)
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=130)

@@ -1,0 +1,81 @@
+"""Is a difference between two systems real? Paired tests on the rows of results."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from acros.results import Result
+
+
+def mcnemar(first: Sequence[float], second: Sequence[float]) -> float:
+    """The exact two-sided p-value, for two lists of 0 and 1."""
+    wins, losses = int(np.greater(first, second).sum()), int(np.less(first, second).sum())
+    return float(stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
+
+
+def spearman(first: Any, second: Any) -> Any:
+    """Along the last axis."""
+    return stats.pearsonr(stats.rankdata(first, axis=-1), stats.rankdata(second, axis=-1), axis=-1).statistic
+
+
+def compare(
+    first: Result, second: Result, names: tuple[str, str] | None = None, resamples: int = 10_000, seed: int = 0
+) -> Result:
+    """The second result less the first, with 95% paired bootstrap intervals, and McNemar's p for 0-1 scores.
+
+    Every score that both have is compared, or else the first's `names[0]` with the second's `names[1]`.
+    """
+    if first.task != second.task:
+        raise ValueError(f"the results are of different tasks, {first.task} and {second.task}")
+    others = {row["id"]: row for row in second.rows}
+    if set(others) != {row["id"] for row in first.rows} or len(others) < 2:
+        raise ValueError(
+            f"the results have {len(first.rows)} and {len(others)} items, which must be the same two or more; "
+            "evaluate both on the same data with the same --limit"
+        )
+    sides = first.rows, [others[row["id"]] for row in first.rows]
+    known = [list(rows[0]["scores"]) for rows in sides]
+    pairs = [names] if names else [(name, name) for name in known[0] if name in known[1]]
+    if not pairs or any(name not in has for pair in pairs for name, has in zip(pair, known, strict=True)):
+        raise ValueError(f"choose a score of each result with --scores: from {known[0]}, and from {known[1]}")
+    metrics = {
+        a if a == b else f"{b} - {a}": _difference(_Column(sides[0], a), _Column(sides[1], b), resamples, seed)
+        for a, b in pairs
+    }
+    return Result(first.task, metrics, [], {"items": len(others), "resamples": resamples, "seed": seed})
+
+
+class _Column:
+    """One score of every row, and the figure that its task makes of some of them."""
+
+    def __init__(self, rows: Sequence[dict[str, Any]], name: str) -> None:
+        self.values = np.array([row["scores"][name] for row in rows], dtype=float)
+        self.tokens, self.human = (
+            np.array([r[key] for r in rows]) if key in rows[0] else None for key in ("tokens", "human")
+        )
+
+    def figure(self, items: Any) -> Any:
+        if self.tokens is not None:
+            return np.exp(self.values[items].sum(-1) / self.tokens[items].sum(-1))
+        return self.values[items].mean(-1) if self.human is None else spearman(self.values[items], self.human[items])
+
+
+def _difference(first: _Column, second: _Column, resamples: int, seed: int) -> dict[str, Any]:
+    def difference(items: Any, axis: int = -1) -> Any:
+        return second.figure(items.astype(int)) - first.figure(items.astype(int))
+
+    items = np.arange(len(first.values))
+    low, high = stats.bootstrap(
+        (items,), difference, n_resamples=resamples, batch=500, method="percentile", random_state=seed
+    ).confidence_interval
+    binary = np.isin([first.values, second.values], (0, 1)).all()
+    return {
+        "first": float(first.figure(items)),
+        "second": float(second.figure(items)),
+        "difference": float(difference(items)),
+        "low": float(low),
+        "high": float(high),
+        "mcnemar_p": mcnemar(first.values.tolist(), second.values.tolist()) if binary else None,
+    }

@@ -1,0 +1,33 @@
+"""Choose the weight of the context's evidence against WordNet's prior, from a result of `acros eval wsd` on SemCor.
+
+WordNet's tag counts come from SemCor, so on SemCor they have seen the answers. Each instance is therefore scored
+with its own document's tags taken out of the counts.
+"""
+
+import argparse
+import statistics
+from collections import Counter
+
+from acros.evaluation.raganato import read_instances
+from acros.results import Result
+from acros.wsd import with_prior
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("result", help="It must have the method `context`.")
+parser.add_argument("semcor", help="SemCor in Raganato et al.'s format.")
+flags = parser.parse_args()
+
+instances = {instance.id: instance for instance in read_instances(flags.semcor)}
+tags = Counter((name.partition(".")[0], key) for name, instance in instances.items() for key in instance.gold)
+rows = Result.load(flags.result).rows
+
+
+def is_right(row, weight):
+    meanings, document = instances[row["id"]].question.meanings, row["id"].partition(".")[0]
+    counts = [max(meaning.count - tags[document, meaning.key], 0) for meaning in meanings]
+    scores = [with_prior(*pair, weight) for pair in zip(row["candidates"]["context"], counts, strict=True)]
+    return row["keys"][scores.index(max(scores))] in row["gold"]
+
+
+for weight in (0, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.7, 1):
+    print(f"weight {weight}: F1 {100 * statistics.fmean(is_right(row, weight) for row in rows):.1f}")
