@@ -12,15 +12,20 @@ from acros.data import language_code
 from acros.loading import load_model
 from langfir.metrics import LanguageIdentifier, repetition
 
+METHODS = ("unsteered", "sae-free", "diffmean", "langfir")
+
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("flores", type=Path, help="The FLORES-200 folder, with dev/ and devtest/.")
 parser.add_argument("language_id", help="fastText's lid.176.ftz, or a Hub id.")
 parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M")
 parser.add_argument("--languages", nargs="+", default=["spa_Latn", "fra_Latn", "deu_Latn"])
 parser.add_argument("--sae", help="Also measure LangFIR with this SAE.")
+parser.add_argument("--methods", nargs="+", choices=METHODS)
 parser.add_argument("--split", default="devtest", help="Where the openings come from; tune on dev only.")
 parser.add_argument("--output", type=Path, help="Write every continuation to this JSON file.")
 flags = parser.parse_args()
+if "langfir" in (flags.methods or ()) and not flags.sae:
+    parser.error("the langfir method needs --sae")
 
 model, tokenizer = load_model(flags.model)
 identifier = LanguageIdentifier(flags.language_id)
@@ -31,11 +36,13 @@ unsteered = langfir.continue_texts(model, tokenizer, openings)
 
 rows = []
 print("| Method | Language | Layer | Relative scale | In the language | Repeated trigrams |\n|---|---|---|---|---|---|")
-for method, sae in {"unsteered": None, "sae-free": None, **({"langfir": flags.sae} if flags.sae else {})}.items():
+for method in flags.methods or [name for name in METHODS if name != "langfir" or flags.sae]:
     for language in flags.languages:
         texts, where = unsteered, "- | -"
         if method != "unsteered":
-            vector = langfir.discover(model, tokenizer, flags.flores / "dev" / f"{language}.dev", language, sae)
+            sentences = flags.flores / "dev" / f"{language}.dev"
+            options = {"langfir": {"sae": flags.sae}, "diffmean": {"contrast": flags.flores / "dev" / "eng_Latn.dev"}}
+            vector = langfir.discover(model, tokenizer, sentences, language, **options.get(method, {}))
             texts = langfir.continue_texts(model, tokenizer, openings, vector)
             where = f"{vector.layer} | {vector.relative_scale:.2f}"
         rate = statistics.fmean(identifier.is_in(text, language) for text in texts)

@@ -5,14 +5,13 @@ import sys
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from acros.cli.dispatch import one_line_errors
-from acros.cli.induce import prepare
+from acros.cli.induce import induce
 from acros.samples import sample_path
 
 with one_line_errors("run_induction.py"):
-    trainer = prepare(sys.argv[1:], data=str(sample_path("prose.txt")), output_dir="runs/example")
-    trainer.train()
+    trainer = induce(sys.argv[1:], data=str(sample_path("prose.txt")), output_dir="runs/example")
 
-if trainer.is_world_process_zero():
+if trainer:
     folder, results = trainer.args.output_dir, trainer.run_results()
     if "eval_perplexity" in results:
         print(f"\nHeld-out perplexity before (the backbone): {results['eval_backbone_perplexity']:.2f}")

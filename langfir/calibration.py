@@ -20,9 +20,9 @@ from langfir.vector import SteeringVector
 
 DEPTHS = (0.5, 0.6, 0.7, 0.8)
 # Of the residuals' spread about their mean. In some families the norm itself is mostly a constant.
-SCALE_SHARES = (0.25, 0.45, 0.7, 1.05)
-FINALISTS, NUDGES = 2, (0.82, 1.0, 1.2)
-GLANCE, LONGER_LOOK = (5, 20), (13, 32)  # openings, new tokens
+SCALE_SHARES = (0.3, 0.5, 0.75, 1.05, 1.5)
+FINALISTS, NUDGES = 2, (0.85, 1.0, 1.18)
+GLANCE, LONGER_LOOK = (4, 20), (16, 40)  # openings, new tokens
 OPENING_WORDS = 6
 SAMPLE_LANGUAGES = ("en", "es", "fr", "de", "id")
 
@@ -69,7 +69,7 @@ def choose(
         prompts, rows = [next(openings) for _ in range(count)], [vector for vector in vectors for _ in range(count)]
         label = ("Refining the best" if finalist else "Trying layers and scales") if progress else None
         texts = continue_texts(
-            model, tokenizer, prompts * len(vectors), rows, batch_size=40, max_new_tokens=new_tokens, progress=label
+            model, tokenizer, prompts * len(vectors), rows, batch_size=96, max_new_tokens=new_tokens, progress=label
         )
         scores = {v: statistics.fmean(map(score, texts[i * count : (i + 1) * count])) for i, v in enumerate(vectors)}
         table.extend(
@@ -77,7 +77,11 @@ def choose(
         )
         return sorted(vectors, key=lambda vector: -scores[vector])
 
-    best = rank(candidates, *GLANCE, finalist=False)[:FINALISTS]
+    # A glance is too short to show loops, and some layers loop at every scale, so the finalists differ in layer.
+    best_at: dict[int, SteeringVector] = {}
+    for vector in rank(candidates, *GLANCE, finalist=False):
+        best_at.setdefault(vector.layer, vector)
+    best = list(best_at.values())[:FINALISTS]
     nearby = [
         replace(vector, scale=vector.scale * nudge) for vector in best for nudge in (NUDGES if free_scale else [1])
     ]

@@ -35,6 +35,7 @@ def discover(
     *,
     relative_scale: float | None = None,
     sae_id: str | None = None,
+    contrast: Iterable[str] | None = None,
     threshold: float = 0.8,
     top_k: int = 100,
     max_sentences: int = 100,
@@ -48,6 +49,8 @@ def discover(
         sentences: anything that `acros.read_texts` takes. The first `max_sentences` are used.
         sae, sae_id: anything that `load_sae` takes; the layer is then the SAE's. With no SAE, the direction is the
             sentences' mean residual less that of random tokens.
+        contrast: sentences of the language to steer away from, in place of random tokens. This is the DiffMean
+            baseline, and takes no SAE.
         layer, scale: what is not given is chosen on a held-out fifth of the sentences.
         relative_scale: instead of `scale`, a share of the median residual norm; 0.3 to 0.6 is usual.
         threshold: tau, the share of samples in which a feature must be active.
@@ -62,7 +65,10 @@ def discover(
             f"threshold={threshold}, top_k={top_k}, max_sentences={max_sentences}; use a share up to 1 and two counts"
         )
     texts = list(itertools.islice(read_texts(sentences), max_sentences))
+    others = None if contrast is None else list(itertools.islice(read_texts(contrast), len(texts)))
     if sae is not None:
+        if others:
+            raise ValueError("sae and contrast are both given; LangFIR contrasts with random tokens, so give one")
         sae = load_sae(sae, sae_id, layer)
         sae.check_fits(model)
         layer = sae.layer
@@ -78,8 +84,8 @@ def discover(
     layers = sorted({layer_at(model, depth) for depth in calibration.DEPTHS}) if layer is None else [layer]
     sequences = tokenize(model, tokenizer, texts)
     own = read_residuals(model, tokenizer, sequences, layers, "Reading sentences" if progress else None)
-    noise = random_sequences(tokenizer, sequences, seed)
-    chance = read_residuals(model, tokenizer, noise, layers, "Reading random tokens" if progress else None)
+    noise = tokenize(model, tokenizer, others) if others else random_sequences(tokenizer, sequences, seed)
+    chance = read_residuals(model, tokenizer, noise, layers, "Reading their contrast" if progress else None)
     settings: dict[str, Any] = {"sentences": len(texts), "seed": seed}
     if sae is not None:
         explained = sae.variance_explained(own[sae.layer].tokens)
@@ -107,7 +113,7 @@ def discover(
             )
     return replace(
         _with_promoted_tokens(model, tokenizer, vector, sae),
-        method="sae-free" if sae is None else "langfir",
+        method="langfir" if sae else "diffmean" if others else "sae-free",
         sae=None if sae is None else sae.name,
         base_model=name_of(model),
         revision=revision or revision_of(model),

@@ -37,7 +37,7 @@ class SteeringVector:
     """Adds `scale * unit(direction)` to the output of block `layer`. Change one with `dataclasses.replace`.
 
     Attributes:
-        method: what made it: "langfir", "sae-free", or "custom".
+        method: what made it: "langfir", "sae-free", "diffmean" or "custom".
         residual_norm: the median norm of the language's residuals at that layer; see `relative_scale`.
         promotes: the tokens whose logits the direction raises most.
         settings: discovery's settings, and the candidates that calibration tried.

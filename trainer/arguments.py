@@ -21,13 +21,18 @@ PRESETS: dict[str, dict[str, Any]] = {
         "bf16": True,
         "clm_weight": 0.5,
         "diversity_weight": 0.005,
+        "sense_init": "random",
+        "gate_init": 0.0,
     },
     "quick": {
         "max_length": 256,
         "per_device_train_batch_size": 2,
         "gradient_accumulation_steps": 1,
-        "learning_rate": 2e-4,
+        "learning_rate": 1e-3,
+        "sense_learning_rate": 1e-5,
         "gate_learning_rate": 2e-3,
+        "sense_init": "embeddings",
+        "gate_init": 0.02,
         "weight_decay": 0.1,
         "warmup_steps": 0.05,
         "step_limit": 600,
@@ -57,6 +62,9 @@ class InductionArguments(TrainingArguments):
     clm_weight: float = from_preset("Alpha: the next-token loss's share, against distillation's.")
     distillation_temperature: float = option(2.0, "Tau.")
     diversity_weight: float = from_preset("Lambda: the weight of the loss that keeps a token's senses apart.")
+    sense_init: str = from_preset("How an untrained pathway's senses start: embeddings, or random as in the paper.")
+    gate_init: float = from_preset("Where an untrained pathway's gate starts.")
+    sense_learning_rate: float = from_preset("The sense network's own peak rate; the paper uses the main one.")
     gate_learning_rate: float = from_preset("The gate's own peak rate; the paper uses the main one.")
     train_backbone: bool = option(False, "For the Backpack control: train the backbone too, against a frozen copy.")
     step_limit: int = from_preset("The most steps of a run that gives neither max_steps nor num_train_epochs.")
@@ -90,8 +98,9 @@ class InductionArguments(TrainingArguments):
         for name, value in preset.items():
             if getattr(self, name) is None:
                 setattr(self, name, value)
-        if self.gate_learning_rate is None:
-            self.gate_learning_rate = self.learning_rate
+        for name in ("sense_learning_rate", "gate_learning_rate"):
+            if getattr(self, name) is None:
+                setattr(self, name, self.learning_rate)
         self._check()
         if not torch.accelerator.is_available():
             self.use_cpu, self.dataloader_pin_memory = True, False
@@ -108,6 +117,8 @@ class InductionArguments(TrainingArguments):
         return starting_checkpoint(self.output_dir, resume, self.overwrite_output_dir)
 
     def _check(self) -> None:
+        if self.sense_init not in ("embeddings", "random"):
+            raise ValueError(f"sense_init={self.sense_init!r}; use embeddings or random")
         if self.max_length < 2:
             raise ValueError(f"max_length={self.max_length}; a row needs 2 tokens or more")
         if not 0 <= self.clm_weight <= 1:
@@ -115,7 +126,7 @@ class InductionArguments(TrainingArguments):
         for name in ("distillation_temperature", "num_train_epochs", "max_eval_tokens", "per_device_train_batch_size"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name}={getattr(self, name)}; use a positive number")
-        for name in ("diversity_weight", "learning_rate", "gate_learning_rate"):
+        for name in ("diversity_weight", "learning_rate", "sense_learning_rate", "gate_learning_rate"):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name}={getattr(self, name)}; use 0 or more")
         if self.hub_strategy in ("checkpoint", "all_checkpoints"):

@@ -6,6 +6,7 @@ Shapes: B batch, T tokens, N tokens that have a label, D width.
 import copy
 import itertools
 import math
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,6 +18,7 @@ from transformers import EvalPrediction, PreTrainedTokenizerBase
 from acros.batching import context_length
 from acros.data import read_texts
 from acros.reading import head_input, position_blocks, token_losses
+from acros.trainer import initialisation
 from acros.trainer.arguments import InductionArguments
 from acros.trainer.base import PathwayTrainer
 from acros.trainer.blockwise import blockwise_sum
@@ -26,7 +28,8 @@ from acros.trainer.rows import Row, TokenRows
 from modeling_acros import Head, keeps_texts_apart
 
 CARD_SETTINGS = (
-    *("preset", "max_length", "packing", "learning_rate", "gate_learning_rate", "weight_decay", "warmup_steps"),
+    *("preset", "max_length", "packing", "learning_rate", "sense_learning_rate", "gate_learning_rate"),
+    *("gate_init", "weight_decay", "warmup_steps"),
     *("max_steps", "clm_weight", "distillation_temperature", "diversity_weight", "train_backbone", "bf16", "seed"),
 )
 
@@ -84,6 +87,7 @@ class InductionTrainer(PathwayTrainer):
             compute_metrics=_perplexities,
             **kwargs,
         )
+        self._start_pathway()
 
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
@@ -137,19 +141,39 @@ class InductionTrainer(PathwayTrainer):
         ours = self.optimizer is None
         optimizer = super().create_optimizer(*args, **kwargs)
         if ours:
-            gate = self.model.pathway.gate
-            for group in optimizer.param_groups:
-                group["params"] = [parameter for parameter in group["params"] if parameter is not gate]
-            optimizer.add_param_group({"params": [gate], "lr": self.args.gate_learning_rate, "weight_decay": 0.0})
+            pathway = self.model.pathway
+            own_settings = [
+                (set(pathway.sense_network.parameters()), {"lr": self.args.sense_learning_rate}),
+                ({pathway.gate}, {"lr": self.args.gate_learning_rate, "weight_decay": 0.0}),
+            ]
+            for (members, settings), group in itertools.product(own_settings, list(optimizer.param_groups)):
+                if moved := [parameter for parameter in group["params"] if parameter in members]:
+                    group["params"] = [parameter for parameter in group["params"] if parameter not in members]
+                    optimizer.add_param_group({**group, **settings, "params": moved})
         return optimizer
 
     def run_settings(self) -> dict[str, Any]:
         return {
             "data": str(self.train_dataset.texts),
+            "sense_init": self.started_from,
             "rows_a_step": self._rows_a_step(),
             "backbone_dtype": str(self.model.backbone.dtype).removeprefix("torch."),
             **{name: getattr(self.args, name) for name in CARD_SETTINGS},
         }
+
+    def _start_pathway(self) -> None:
+        """Apply `sense_init` and `gate_init`, unless the pathway has been trained or is a Backpack's."""
+        model, args = self.model, self.args
+        if model.config.training_runs or model.pathway.gate != 0:
+            self.started_from = "the given weights"
+            return
+        self.started_from = args.sense_init
+        if args.sense_init == "embeddings" and (reason := initialisation.obstacle(model)):
+            warnings.warn(f"the senses start at random, not from the embeddings: {reason}", stacklevel=3)
+            self.started_from = "random"
+        if self.started_from == "embeddings":
+            initialisation.start_from_embeddings(model, self.processing_class, args.seed)
+        nn.init.constant_(model.pathway.gate, args.gate_init)
 
     def _states(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[Any, Tensor, Tensor]:
         """One pass for teacher and student, without logits: the output, where labels are (B,T), and those (N,)."""

@@ -13,6 +13,7 @@ from acros.data.holdout import hold_out
 from acros.loading import DTYPES, read_config
 from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.arguments import option
+from acros.trainer.estimate import dry_run
 from modeling_acros import AcrosForCausalLM
 
 
@@ -29,14 +30,29 @@ class Inputs:
     num_senses: int = option(32, "K, the senses of each token.")
     sense_intermediate_scale: int = option(4, "The sense network's last hidden width, in embedding widths.")
     backpack: str | None = option(None, "Train the paper's Backpack control instead: continued, distilled or frozen.")
+    dry_run: bool = option(False, "Time a few steps, estimate the run's time and memory, and save nothing.")
+    init_only: bool = option(False, "Save the pathway as it is before training, to see what training adds.")
     dtype: str | None = option(None, "The backbone's dtype: float32, or bfloat16 under --bf16, by default.")
 
 
-def prepare(argv: Sequence[str] | None, **defaults: Any) -> InductionTrainer:
-    """The trainer that the flags describe. Flags, text and output folder are checked before the model is loaded."""
+def induce(argv: Sequence[str] | None, **defaults: Any) -> InductionTrainer | None:
+    """Do what the flags say. Returns the trainer, in the main process and if a model was saved."""
     parser = Parser((Inputs, InductionArguments), prog="acros induce", description=__doc__)
     parser.set_defaults(**{"output_dir": "runs/acros", **defaults})
     inputs, args = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
+    trainer = _prepare(inputs, args)
+    if inputs.dry_run:
+        trainer.accelerator.print(dry_run(trainer))
+        return None
+    if inputs.init_only:
+        trainer.save_model()
+    else:
+        trainer.train()
+    return trainer if trainer.is_world_process_zero() else None
+
+
+def _prepare(inputs: Inputs, args: InductionArguments) -> InductionTrainer:
+    """Flags, text and output folder are checked before the model is loaded."""
     if inputs.data is None:
         raise ValueError("no text to train on; pass --data with a file or a Hub dataset's id")
     if inputs.dtype not in (None, *DTYPES):
@@ -67,9 +83,7 @@ def prepare(argv: Sequence[str] | None, **defaults: Any) -> InductionTrainer:
 
 
 def main(argv: Sequence[str]) -> None:
-    trainer = prepare(argv)
-    trainer.train()
-    if trainer.is_world_process_zero():
+    if trainer := induce(argv):
         for name, value in trainer.run_results().items():
             print(f"{name}: {value:.6g}")
         print(f"saved to {trainer.args.output_dir}")

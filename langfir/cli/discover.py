@@ -19,6 +19,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--push_to_hub", metavar="REPO", help="Also add it to this Hub repository.")
     parser.add_argument("--sae", help="An SAE's folder, Hub repository or sae-lens release; by default none.")
     parser.add_argument("--sae_id", help="Its id in the release, or its subfolder.")
+    parser.add_argument("--contrast", help="Sentences to steer away from, in place of random tokens (DiffMean).")
     parser.add_argument("--layer", type=int, help="Steer this block's output; by default the layer is chosen.")
     parser.add_argument("--scale", type=float, help="The added vector's length; by default it is chosen.")
     parser.add_argument("--relative_scale", type=float, help="That length as a share of the residual norm.")
@@ -36,9 +37,12 @@ def main(argv: Sequence[str]) -> None:
     if target.exists() and not flags.overwrite:
         raise FileExistsError(f"{target} exists; give another --output_dir, or --overwrite")
     sentences = read_texts(flags.data, **file_options(flags))
+    contrast = read_texts(flags.contrast, **file_options(flags)) if flags.contrast else None
     sae = load_sae(flags.sae, flags.sae_id, flags.layer) if flags.sae else None
     names = ("layer", "scale", "relative_scale", "threshold", "top_k", "max_sentences", "seed")
-    vector = discover(*model_from(flags), sentences, flags.language, sae, **{n: getattr(flags, n) for n in names})
+    vector = discover(
+        *model_from(flags), sentences, flags.language, sae, contrast=contrast, **{n: getattr(flags, n) for n in names}
+    )
     print(f"{vector}\nsaved to {vector.save_pretrained(flags.output_dir)}")
     if flags.push_to_hub:
         print(f"pushed: {vector.push_to_hub(flags.push_to_hub)}")

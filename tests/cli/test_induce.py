@@ -50,3 +50,13 @@ def test_the_example_runs_on_a_tiny_model(backbone_folder, tmp_path, monkeypatch
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "run_induction.py"))
     text = capsys.readouterr().out
     assert all(part in text for part in ("perplexity before", "perplexity after", "Gate", "The river bank was"))
+
+
+def test_dry_run_init_only_and_backpack(backbone_folder, tmp_path, capsys):
+    flags = ["induce", "--model", backbone_folder, "--data", PROSE, "--max_steps", 2, "--num_senses", 4, "--output_dir"]
+    assert "2 steps at" in printed(main, capsys, *flags, tmp_path / "a", "--dry-run")
+    assert "steps: 0" in printed(main, capsys, *flags, tmp_path / "a", "--init_only")
+    printed(main, capsys, *flags, tmp_path / "b", "--backpack", "continued")
+    config = AutoConfig.from_pretrained(tmp_path / "b")
+    settings = config.training_runs[0]["settings"]
+    assert (config.output_mode, settings["train_backbone"], settings["clm_weight"]) == ("backpack", True, 1)

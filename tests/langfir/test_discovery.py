@@ -192,3 +192,13 @@ def test_activations_that_are_not_finite_are_named(tokenizer):
     model = tiny_backbone()
     with changing_output(model.model.layers[0], lambda h: h * math.inf), pytest.raises(ValueError, match="float32"):
         langfir.discover(model, tokenizer, GERMAN, "de", layer=1, scale=1.0)
+
+
+def test_contrast_gives_diffmean(tokenizer):
+    model, english = tiny_backbone(), sentences("en")
+    there, back = (
+        langfir.discover(model, tokenizer, own, "de", layer=0, scale=1.0, contrast=other)
+        for own, other in ((GERMAN, english), (english, GERMAN))
+    )
+    assert there.method == "diffmean"
+    assert_close(there.direction, -back.direction)
