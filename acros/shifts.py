@@ -49,7 +49,12 @@ class NextToken:
 
     def gain(self, shift: Tensor, target: Target) -> Tensor:
         """The paper's delta: the change in the log of the target's weighted probability."""
-        return (self._within(target).log() + shift[..., target.ids]).logsumexp(-1) - self._normaliser(shift)
+        return self._mass(shift, target) - self._normaliser(shift)
+
+    def best_of(self, shifts: Tensor, *targets: Target) -> list[int]:
+        """For each target, the one of `shifts` (n,V) with the largest gain."""
+        normaliser = self._normaliser(shifts)
+        return [int((self._mass(shifts, target) - normaliser).argmax()) for target in targets]
 
     def kl(self, shift: Tensor) -> Tensor:
         """KL(before || after)."""
@@ -71,12 +76,15 @@ class NextToken:
             low, high = high, 2 * high
         return 0.0
 
+    def _mass(self, shift: Tensor, target: Target) -> Tensor:
+        return (self._within(target).log() + shift[..., target.ids]).logsumexp(-1)
+
     def _within(self, target: Target) -> Tensor:
         return (self.logits[target.ids] + torch.tensor(target.weights).log()).softmax(-1)
 
     def _normaliser(self, shift: Tensor) -> Tensor:
         top = shift.amax(-1, keepdim=True)
-        return ((shift - top).exp() @ self.p).log() + top[..., 0]
+        return ((shift - top).exp_() @ self.p).log() + top[..., 0]
 
 
 class Handles:

@@ -154,15 +154,14 @@ def select_senses(
     handles: Handles, senses: Tensor, target: Target, own: Target, boost: float, chance: random.Random
 ) -> dict[str, int]:
     """The sense that each of the paper's selectors would boost, given the anchor's senses (K,D)."""
-    shifts, gain = (boost - 1) * handles.slopes, handles.next_token.gain
-    scores = {
-        "target-best": gain(shifts, target),
-        "self-top-k": gain(shifts, own),
-        "contribution-norm": handles.directions.norm(dim=-1),
-        "random": torch.tensor([chance.random() for _ in senses]),
-        "norm": senses.norm(dim=-1),
+    for_target, for_own = handles.next_token.best_of((boost - 1) * handles.slopes, target, own)
+    return {
+        "target-best": for_target,
+        "self-top-k": for_own,
+        "contribution-norm": int(handles.directions.norm(dim=-1).argmax()),
+        "random": chance.randrange(len(senses)),
+        "norm": int(senses.norm(dim=-1).argmax()),
     }
-    return {selector: int(scores[selector].argmax()) for selector in SELECTORS}
 
 
 def _target(tokenizer: Any, words: Sequence[str]) -> Target:

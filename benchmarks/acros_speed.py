@@ -118,7 +118,7 @@ with torch.no_grad():
             *layers, ours = model(fresh(1, length)(0), logits_to_keep=1).past_key_values.layers
             size = ours.keys.nbytes + ours.values.nbytes + ours.senses.nbytes
             print(
-                f"sense cache over KV cache at {length}: {size / sum(x.keys.nbytes + x.values.nbytes for x in layers):.2f}"
+                f"sense over KV cache at {length}: {size / sum(x.keys.nbytes + x.values.nbytes for x in layers):.2f}"
             )
 if "train" in parts:
     report("training pass at 4 x 256", training_jobs(fresh(4, 256))[1])

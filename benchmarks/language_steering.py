@@ -18,6 +18,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("flores", type=Path, help="The FLORES-200 folder, with dev/ and devtest/.")
 parser.add_argument("language_id", help="fastText's lid.176.ftz, or a Hub id.")
 parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M")
+parser.add_argument("--dtype", default="float32")
 parser.add_argument("--languages", nargs="+", default=["spa_Latn", "fra_Latn", "deu_Latn"])
 parser.add_argument("--sae", help="Also measure LangFIR with this SAE.")
 parser.add_argument("--methods", nargs="+", choices=METHODS)
@@ -27,7 +28,7 @@ flags = parser.parse_args()
 if "langfir" in (flags.methods or ()) and not flags.sae:
     parser.error("the langfir method needs --sae")
 
-model, tokenizer = load_model(flags.model)
+model, tokenizer = load_model(flags.model, flags.dtype)
 identifier = LanguageIdentifier(flags.language_id)
 english = acros.read_texts(flags.flores / flags.split / f"eng_Latn.{flags.split}")
 # Every 20th sentence, since neighbours come from one article.

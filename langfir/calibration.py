@@ -1,8 +1,8 @@
 """Choose a layer and a scale from one language's text alone: no translations, no language-ID model.
 
 Each candidate steers the continuation of a few openings in another language. A continuation scores by how much its
-spelling resembles the user's sentences, from 0 (no more than those openings' language does) to 1 (as much as the
-user's held-out sentences do). Repetition takes the score away, since too large a scale gives fluent-looking loops.
+spelling resembles the user's sentences, from 0 (no more than those openings' language does) to 1 (a fair share of
+what the user's held-out sentences do). Repetition takes the score away, since too large a scale gives loops.
 """
 
 import math
@@ -23,6 +23,7 @@ DEPTHS = (0.5, 0.6, 0.7, 0.8)
 SCALE_SHARES = (0.3, 0.5, 0.75, 1.05, 1.5)
 FINALISTS, NUDGES = 2, (0.85, 1.0, 1.18)
 GLANCE, LONGER_LOOK = (4, 20), (16, 40)  # openings, new tokens
+ENOUGH = 0.35  # of held-out text's resemblance. Asking for more buys accents and repetition with a larger scale.
 OPENING_WORDS = 6
 SAMPLE_LANGUAGES = ("en", "es", "fr", "de", "id")
 
@@ -56,7 +57,7 @@ def choose(
     """The best candidate, and all that were tried. The candidates were made from `sentences`, not `held_out`."""
     foreign = _foreign_sentences(candidates[0].language)
     spelling = Spelling(sentences, foreign)
-    own_level = max(statistics.fmean(map(spelling, held_out)), 1e-6)
+    own_level = max(ENOUGH * statistics.fmean(map(spelling, held_out)), 1e-6)
 
     def score(text: str) -> float:
         looping = repetition(tokenizer.encode(text, add_special_tokens=False))

@@ -18,6 +18,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "weight_decay": 0.1,
         "warmup_steps": 0.02,
         "step_limit": 40_000,
+        "save_steps": 500,
         "bf16": True,
         "clm_weight": 0.5,
         "diversity_weight": 0.005,
@@ -35,11 +36,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "gate_init": 0.02,
         "weight_decay": 0.1,
         "warmup_steps": 0.05,
-        "step_limit": 600,
+        "step_limit": 200,
+        "save_steps": 50,
         "num_train_epochs": 1.0,
         "bf16": False,
         "clm_weight": 0.5,
-        "diversity_weight": 0.005,
+        "diversity_weight": 1.0,  # Strong enough to keep out a direction that all senses share.
     },
 }
 
@@ -81,7 +83,7 @@ class InductionArguments(TrainingArguments):
     lr_scheduler_type: str = option("cosine", "The learning rate's schedule.")
     per_device_eval_batch_size: int = option(4, "Rows in an evaluation batch, on each device.")
     logging_steps: float = option(10, "Steps between logs.")
-    save_steps: float = option(200, "Steps between checkpoints.")
+    save_steps: float = from_preset("Steps between checkpoints.")
     save_total_limit: int | None = option(2, "How many checkpoints are kept.")
 
     def __post_init__(self) -> None:

@@ -72,7 +72,7 @@ def evaluate(
     pathways, unembedding, words = with_untrained_control(model), Unembedding(model.logits_of), whole_words(tokenizer)
     if model.pathway.gate == 0 or not kl_budget > 0:
         raise ValueError("steering needs an open gate and a positive KL budget; train the model with `acros induce`")
-    usable = [(case, target) for case in cases if (target := _target(tokenizer, case)).ids]
+    usable = [(case, target) for case in cases if (target := gold_target(tokenizer, case)).ids]
     if not usable:
         raise ValueError(f"none of the {len(cases)} cases has a substitute that is one token for this tokenizer")
     prompts = [PROMPT.format(sentence=case.sentence, word=case.word) for case, _ in usable]
@@ -136,7 +136,7 @@ def _edits_without_senses(next_token: NextToken, gold: Target, size: float, budg
     }
 
 
-def _target(tokenizer: Any, case: Case) -> Target:
+def gold_target(tokenizer: Any, case: Case) -> Target:
     tokens = {word: word_tokens(tokenizer, word) for word in case.substitutes}
     weights = {ids[0]: float(case.substitutes[word]) for word, ids in tokens.items() if len(ids) == 1}
     return Target(list(weights), list(weights.values()))

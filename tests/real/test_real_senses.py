@@ -1,0 +1,63 @@
+"""The evaluators against published values, and the senses of a real backbone."""
+
+import pytest
+import torch
+
+import acros
+from acros.evaluation import coinco, raganato, wordsim
+from acros.trainer import InductionArguments, InductionTrainer
+from acros.wordnet import load_wordnet
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """With the quick preset's first weights."""
+    wrapped = acros.AcrosForCausalLM.from_backbone("HuggingFaceTB/SmolLM2-135M")
+    return InductionTrainer(wrapped, InductionArguments(str(tmp_path_factory.mktemp("unused")))).model
+
+
+@pytest.fixture
+def real_wordnet():
+    try:
+        return load_wordnet()
+    except FileNotFoundError as error:
+        pytest.skip(str(error))
+
+
+def test_first_sense_scores_its_published_f1(model, public_data, real_wordnet):
+    instances = raganato.read_instances(public_data / "wsd/Evaluation_Datasets/ALL")
+    result = raganato.evaluate(model, model.tokenizer, instances, ["first-sense"])
+    assert (len(instances), round(result.metrics["first-sense"]["f1"], 1)) == (7253, 65.2)
+
+
+def test_coinco_has_the_papers_number_of_cases(model, public_data):
+    cases = coinco.read_cases(public_data / "coinco")
+    assert sum(bool(coinco.gold_target(model.tokenizer, case).ids) for case in cases) == 5161
+
+
+def test_senses_from_the_embeddings_beat_an_untrained_pathway_on_simlex(model, public_data):
+    metrics = wordsim.evaluate(model, model.tokenizer, wordsim.read_pairs(public_data / "wordsim/simlex999.txt")).metrics
+    assert metrics["model"]["best"] > metrics["untrained"]["best"] + 0.05
+
+
+@pytest.mark.parametrize(
+    ("text", "word", "key"),
+    [
+        ("We fished from the muddy banks of the river.", "banks", "bank%1:17:01::"),
+        ("The bank approved her mortgage and raised its interest rates.", "bank", "bank%1:14:00::"),
+    ],
+)
+def test_context_decides_a_words_meaning(model, real_wordnet, text, word, key):
+    assert acros.disambiguate(model, model.tokenizer, text, word)[0].key == key
+
+
+@torch.no_grad()
+def test_an_edit_on_a_real_model_is_its_forward_pass(model):
+    prompt = "She read the article twice. It was a very long"
+    edit = acros.choose_edit(model, model.tokenizer, prompt, "article", toward=["essay"])
+    with edit.apply(model):
+        logits = model(**model.tokenizer(prompt, return_tensors="pt")).logits[0, -1]
+    torch.testing.assert_close(logits, edit.logits, atol=1e-3, rtol=1e-3)
+    assert edit.gain > 0.5 and edit.kl == pytest.approx(0.05, rel=0.01)
