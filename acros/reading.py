@@ -99,7 +99,7 @@ def read_trees(model: Any, sequences: Sequence[Sequence[int]], progress: str | N
     nodes: dict[tuple[int, int], int] = {}  # (parent, token) -> node
     paths: dict[int, list[int]] = {}
     previous = None
-    order = sorted(range(len(sequences)), key=lambda index: sequences[index])
+    order = sorted(range(len(sequences)), key=lambda index: list(sequences[index]))
     for index in tqdm(order, progress, disable=not progress, leave=False):
         sequence = sequences[index]
         if nodes and sequence != previous and len(nodes) + len(sequence) > size:

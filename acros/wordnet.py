@@ -80,7 +80,7 @@ def _part_of_speech(name: str) -> str:
 
 
 def usual_places() -> list[Path]:
-    nltk = [*os.environ.get("NLTK_DATA", "").split(os.pathsep), Path.home() / "nltk_data"]
+    nltk: list[str | Path] = [*os.environ.get("NLTK_DATA", "").split(os.pathsep), Path.home() / "nltk_data"]
     nltk += [
         Path(root, "nltk_data") for root in (sys.prefix, "/usr/share", "/usr/local/share", os.getenv("APPDATA", ""))
     ]
@@ -88,14 +88,17 @@ def usual_places() -> list[Path]:
     return [Path(os.environ.get("WNSEARCHDIR", "/usr/share/wordnet")), *corpora]
 
 
-@functools.lru_cache(maxsize=1)
 def load_wordnet(path: str | os.PathLike[str] | None = None) -> WordNet:
     """From a folder or NLTK's wordnet.zip; by default from the first usual place that has it."""
     for place in usual_places() if path is None else [Path(path)]:
-        folder: Any = zipfile.Path(place, "wordnet/") if zipfile.is_zipfile(place) else place
-        if (folder / "index.sense").exists():
-            return WordNet(folder)
+        if zipfile.is_zipfile(place) or (place / "index.sense").exists():
+            return _open(place)
     raise FileNotFoundError(
         f"found no WordNet 3.0{f' in {path}' if path else ''}; run `apt install wordnet-base wordnet-sense-index` or "
         "`pip install nltk && python -m nltk.downloader wordnet`, or give your own glosses"
     )
+
+
+@functools.lru_cache(maxsize=1)
+def _open(place: Path) -> WordNet:
+    return WordNet(zipfile.Path(place, "wordnet/") if place.is_file() else place)

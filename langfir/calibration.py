@@ -21,11 +21,14 @@ from langfir.vector import SteeringVector
 DEPTHS = (0.5, 0.6, 0.7, 0.8)
 # Of the residuals' spread about their mean. In some families the norm itself is mostly a constant.
 SCALE_SHARES = (0.3, 0.5, 0.75, 1.05, 1.5)
-FINALISTS, NUDGES = 2, (0.85, 1.0, 1.18)
+FINALISTS, NUDGES = 2, (0.85, 1.0, 1.2)
 GLANCE, LONGER_LOOK = (4, 20), (16, 40)  # openings, new tokens
 ENOUGH = 0.35  # of held-out text's resemblance. Asking for more buys accents and repetition with a larger scale.
+ONSET = 1 / 3  # of a layer's best score
 OPENING_WORDS = 6
 SAMPLE_LANGUAGES = ("en", "es", "fr", "de", "id")
+
+Scores = dict[SteeringVector, float]
 
 
 class Spelling:
@@ -66,7 +69,7 @@ def choose(
     openings = iter(" ".join(sentence.split()[:OPENING_WORDS]) for sentence in foreign)
     table: list[dict[str, Any]] = []
 
-    def rank(vectors: Sequence[SteeringVector], count: int, new_tokens: int, finalist: bool) -> list[SteeringVector]:
+    def measure(vectors: Sequence[SteeringVector], count: int, new_tokens: int, finalist: bool) -> Scores:
         prompts, rows = [next(openings) for _ in range(count)], [vector for vector in vectors for _ in range(count)]
         label = ("Refining the best" if finalist else "Trying layers and scales") if progress else None
         texts = continue_texts(
@@ -76,17 +79,22 @@ def choose(
         table.extend(
             {"layer": v.layer, "scale": v.scale, "score": round(scores[v], 3), "finalist": finalist} for v in vectors
         )
-        return sorted(vectors, key=lambda vector: -scores[vector])
+        return scores
 
-    # A glance is too short to show loops, and some layers loop at every scale, so the finalists differ in layer.
-    best_at: dict[int, SteeringVector] = {}
-    for vector in rank(candidates, *GLANCE, finalist=False):
-        best_at.setdefault(vector.layer, vector)
-    best = list(best_at.values())[:FINALISTS]
-    nearby = [
-        replace(vector, scale=vector.scale * nudge) for vector in best for nudge in (NUDGES if free_scale else [1])
-    ]
-    return rank(nearby, *LONGER_LOOK, finalist=True)[0], table
+    glance = measure(candidates, *GLANCE, finalist=False)
+    scales = NUDGES if free_scale else [1]
+    nearby = [replace(onset, scale=onset.scale * nudge) for onset in _onsets(glance) for nudge in scales]
+    scores = measure(nearby, *LONGER_LOOK, finalist=True)
+    return max(scores, key=scores.__getitem__), table
+
+
+def _onsets(scores: Scores) -> list[SteeringVector]:
+    """At each of the best layers, the smallest scale that works. A glance is too short to see larger ones loop."""
+    best: dict[int, float] = {}
+    for vector, score in sorted(scores.items(), key=lambda item: -item[1]):
+        best.setdefault(vector.layer, score)
+    working = sorted((v for v in scores if scores[v] >= ONSET * best[v.layer]), key=lambda vector: vector.scale)
+    return [next(vector for vector in working if vector.layer == layer) for layer in list(best)[:FINALISTS]]
 
 
 def _trigrams(text: str) -> list[str]:

@@ -53,7 +53,7 @@ def continue_texts(
     options = {"max_new_tokens": 40, "do_sample": False, "pad_token_id": padding, **options}
     texts: list[str] = []
     for start in tqdm(range(0, len(prompts), batch_size), progress, disable=not progress, leave=False):
-        inputs = pad(sequences[start : start + batch_size], model.device, "left")
+        inputs: dict[str, Any] = pad(sequences[start : start + batch_size], model.device, "left")
         tokens = generate(model, rows[start : start + batch_size], **inputs, **options)
         texts += tokenizer.batch_decode(tokens[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
     return texts

@@ -76,10 +76,10 @@ def test_wordnet_is_found_in_nltks_zip_or_named_as_missing(wordnet, tmp_path, mo
     shutil.make_archive(tmp_path / "corpora" / "wordnet", "zip", wordnet.parent, "wordnet")
     monkeypatch.setenv("WNSEARCHDIR", str(tmp_path / "none"))
     monkeypatch.setenv("NLTK_DATA", str(tmp_path))
-    assert len(load_wordnet.__wrapped__().look_up("bank")) == 4
+    assert len(load_wordnet().look_up("bank")) == 4
     monkeypatch.setattr(wordnet_module, "usual_places", list)
     with pytest.raises(FileNotFoundError, match="apt install wordnet-base"):
-        load_wordnet.__wrapped__()
+        load_wordnet()
 
 
 @pytest.mark.parametrize(

@@ -39,8 +39,8 @@ def start_from_embeddings(model: Any, tokenizer: Any, seed: int) -> None:
     up, down = network.output_up, network.output_down
     width, device = up.in_features, up.weight.device
     generator = torch.Generator().manual_seed(seed)
-    ids = list(whole_words(tokenizer))[:MOST_TOKENS]
-    ids = torch.tensor(ids if len(ids) > 4 * width else range(len(model.get_input_embeddings().weight)), device=device)
+    words, every_token = list(whole_words(tokenizer)), range(len(model.get_input_embeddings().weight))
+    ids = torch.tensor((words if len(words) > 4 * width else every_token)[: max(MOST_TOKENS, 4 * width)], device=device)
 
     network.block_down.weight.zero_()
     features = network.features(model.get_input_embeddings()(ids))  # (V,d)

@@ -38,7 +38,8 @@ def test_coinco_has_the_papers_number_of_cases(model, public_data):
 
 
 def test_senses_from_the_embeddings_beat_an_untrained_pathway_on_simlex(model, public_data):
-    metrics = wordsim.evaluate(model, model.tokenizer, wordsim.read_pairs(public_data / "wordsim/simlex999.txt")).metrics
+    pairs = wordsim.read_pairs(public_data / "wordsim/simlex999.txt")
+    metrics = wordsim.evaluate(model, model.tokenizer, pairs).metrics
     assert metrics["model"]["best"] > metrics["untrained"]["best"] + 0.05
 
 
