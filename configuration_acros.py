@@ -72,6 +72,10 @@ class AcrosConfig(PreTrainedConfig):
         kwargs.setdefault("tie_word_embeddings", getattr(self.text_config, "tie_word_embeddings", False))
         super().__init__(**kwargs)
 
+    @property
+    def vocab_size(self) -> int:
+        return self.get_text_config().vocab_size
+
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
         if "text_config" not in config_dict or config_dict.get("model_type", cls.model_type) != cls.model_type:

@@ -39,6 +39,8 @@ except ImportError:
     from configuration_acros import AcrosConfig
 
 QUERY_BLOCK = 128
+CARD_MARK = "<!-- Written anew on each save. Remove this line to keep your own edits. -->"
+BLANK_CARD_MARK = "[More Information Needed]"
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "subfolder")
 
 
@@ -373,7 +375,7 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         past = _past_length(past_key_values)
         documents = find_documents(_real_tokens(attention_mask, batch, past + length, tokens.device), position_ids)
         if not past and position_ids is not None and documents.max() > 0:
-            if not keeps_texts_apart(self.backbone):
+            if not self.can_pack(length):
                 raise ValueError("this backbone cannot keep packed documents apart; give each a row of its own")
             if past_key_values is not None:
                 raise ValueError("position_ids show packed documents, which cannot be cached; pass use_cache=False")
@@ -460,10 +462,18 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
             layer.row_of_token.update(zip(new, layer.store(senses), strict=True))
         return layer.senses, tokens.new_tensor([layer.row_of_token[token] for token in ids])[inverse].to(device)
 
+    def can_pack(self, length: int) -> bool:
+        """Whether documents that share a row of `length` tokens can be kept from seeing each other."""
+        return keeps_texts_apart(self.backbone) and (takes_any_mask(self.backbone, length) or self._packs_by_itself)
+
+    @functools.cached_property
+    def _packs_by_itself(self) -> bool:
+        return not _leaks(self.backbone, [[3, 4, 5, 6], [7, 8, 5, 6]], slice(2, 4), [[0, 1, 0, 1]] * 2)
+
     def _packed_mask(self, documents: Tensor) -> Tensor | None:
         """The backbone's mask for packed documents, (B,1,T,T), since not every family reads it from position_ids."""
         if not takes_any_mask(self.backbone, documents.shape[1]):
-            return None  # Those with windows or fused kernels do read it.
+            return None
         return additive_mask((documents[:, :, None] == documents[:, None, :]).tril()[:, None], self.backbone.dtype)
 
     @classmethod
@@ -494,11 +504,13 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         return super()._upload_modified_files(working_dir, *args, **kwargs)
 
     def _save_tokenizer_and_card(self, folder: str | os.PathLike[str]) -> None:
-        if self.tokenizer is not None:
+        """A tokenizer that is there already, or a card that someone wrote, is left alone."""
+        if self.tokenizer is not None and not Path(folder, "tokenizer_config.json").exists():
             self.tokenizer.save_pretrained(folder)
-        render = type(self).render_card
-        if card := self.card or (render and render(self.config)):
-            Path(folder, "README.md").write_text(card, encoding="utf-8")
+        render, path = type(self).render_card, Path(folder, "README.md")
+        ours = not path.exists() or any(mark.encode() in path.read_bytes() for mark in (CARD_MARK, BLANK_CARD_MARK))
+        if ours and (card := self.card or (render and render(self.config))):
+            path.write_text(card, encoding="utf-8")
 
 
 def run_with_head_input(backbone: PreTrainedModel, replace: Callable[[Tensor], Tensor], **inputs: Any) -> Any:
@@ -510,6 +522,21 @@ def run_with_head_input(backbone: PreTrainedModel, replace: Callable[[Tensor], T
 
     with backbone.get_output_embeddings().register_forward_pre_hook(hook):
         return backbone(**inputs, return_dict=True)
+
+
+@torch.no_grad()
+def head_input(backbone: Any, **inputs: Any) -> Tensor:
+    """The states that a plain decoder gives its head, (B,T,D), without computing their logits."""
+    seen = []
+
+    def keep(states: Tensor) -> Tensor:
+        seen.append(states)
+        return states[:, :0]
+
+    run_with_head_input(backbone, keep, **inputs, use_cache=False)
+    if len(seen) != 1:
+        raise ValueError(f"{type(backbone).__name__} does not call its head once a pass; use another decoder")
+    return seen[0]
 
 
 def takes_any_mask(backbone: PreTrainedModel, length: int) -> bool:
@@ -582,22 +609,18 @@ def _check_backbone(backbone: Any) -> None:
     if "past_key_values" not in inspect.signature(backbone.forward).parameters:
         raise refuse("it keeps no past_key_values, which the pathway's cache is added to; use an attention model")
 
-    seen: list[Tensor] = []
-
-    def record(states: Tensor) -> Tensor:
-        seen.append(states.float())
-        return states
-
-    probe = torch.tensor([[3, 4], [3, 5]], device=backbone.device)
-    with torch.no_grad():
-        run_with_head_input(backbone.eval(), record, input_ids=probe, use_cache=False)
-    if len(seen) != 1 or seen[0].shape[:-1] != probe.shape:
-        raise refuse("its head does not read each position's state exactly once")
-    (first, last), (other_first, other_last) = seen[0]
-    if (first - other_first).norm() > 1e-4 * (last - other_last).norm() + torch.finfo(
-        backbone.dtype
-    ).eps * first.norm():
+    if head_input(backbone.eval(), input_ids=torch.tensor([[3, 4]], device=backbone.device)).shape[:-1] != (1, 2):
+        raise refuse("its head does not read one state a position")
+    if _leaks(backbone, [[3, 4], [3, 5]], slice(0, 1)):
         raise refuse("it attends to later tokens; use a causal decoder")
+
+
+def _leaks(backbone: PreTrainedModel, rows: list[list[int]], alike: slice, positions: Any = None) -> bool:
+    """Whether two rows' states differ at positions that should see only what the rows have in common."""
+    inputs = {"input_ids": rows, **({"position_ids": positions} if positions else {})}
+    one, other = head_input(backbone, **{k: torch.tensor(v, device=backbone.device) for k, v in inputs.items()}).float()
+    rounding = torch.finfo(backbone.dtype).eps * one[alike].norm()
+    return bool((one - other)[alike].norm() > 1e-4 * (one - other).norm() + rounding)
 
 
 def _tokenizer_and_card(source: Any, config: Any, options: dict[str, Any]) -> tuple[Any, str | None]:

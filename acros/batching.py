@@ -27,3 +27,9 @@ def similar_lengths(sequences: Sequence[Sequence[int]], tokens: int = 1024) -> I
 
 def context_length(model: Any) -> int | None:
     return getattr(model.config.get_text_config(), "max_position_embeddings", None)
+
+
+def check_lengths(model: Any, sequences: Sequence[Sequence[int]], new_tokens: int = 0) -> None:
+    longest, limit = max(map(len, sequences), default=0) + new_tokens, context_length(model)
+    if limit and longest > limit:
+        raise ValueError(f"a text needs {longest:,} tokens, and this model reads at most {limit:,}; shorten it")

@@ -9,6 +9,7 @@ import jinja2
 from huggingface_hub import ModelCardData
 
 from configuration_acros import AcrosConfig
+from modeling_acros import CARD_MARK
 
 HUB_ID = re.compile(r"[\w.-]+/[\w.-]+")
 
@@ -37,7 +38,7 @@ def render_card(template: str, base_model: str | None, license: str | None, tags
     )
     source = resources.files("acros.model_cards").joinpath(template).read_text(encoding="utf-8")
     body = environment.from_string(source).render(base_model=base_model, license=license, **values)
-    return f"---\n{header.to_yaml()}\n---\n\n{body}"
+    return f"---\n{header.to_yaml()}\n---\n\n{body}\n{CARD_MARK}\n"
 
 
 def render_model_card(config: AcrosConfig) -> str:

@@ -20,8 +20,12 @@ def read_config(name: str) -> Any:
 
 def load_model(name: str, dtype: str = "float32", device: str | None = None) -> tuple[Any, Any]:
     """The model, on the best device unless one is named, and its tokenizer."""
-    config = read_config(name)
+    config, available = read_config(name), ["cpu"]
+    if torch.accelerator.is_available():
+        kind = str(torch.accelerator.current_accelerator())
+        available = [kind, *(f"{kind}:{index}" for index in range(torch.accelerator.device_count())), "cpu"]
+    if device not in (None, *available):
+        raise ValueError(f"device={device!r}, but this machine has {', '.join(available)}; use one of these")
     tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     model = AutoModelForCausalLM.from_pretrained(name, config=config, dtype=dtype, trust_remote_code=False)
-    accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else "cpu"
-    return model.to(device or accelerator).eval(), tokenizer
+    return model.to(device or available[0]).eval(), tokenizer

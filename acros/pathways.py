@@ -3,7 +3,6 @@
 Shapes: N nodes, T tokens of one sequence, K senses, D width.
 """
 
-import copy
 import functools
 from typing import Any
 
@@ -19,12 +18,13 @@ UNTRAINED_GATE = 0.05
 def with_untrained_control(model: Any, seed: int = 0) -> dict[str, SensePathway]:
     """The model's pathway, and one as the paper initialises it, with the gate opened so that it can steer."""
     require_senses(model)
-    control = copy.deepcopy(model.pathway).cpu()
+    network = model.pathway.sense_network
     with torch.random.fork_rng([]):
+        control = SensePathway(model.config, network.input_norm.normalized_shape[0], network.shape[1])
         torch.manual_seed(seed)
         control.apply(model._init_weights)
     control.gate.data.fill_(UNTRAINED_GATE)
-    return {"model": model.pathway, "untrained": control.to(model.pathway.gate.device)}
+    return {"model": model.pathway, "untrained": control.to(model.pathway.gate)}
 
 
 class PathwayReading:

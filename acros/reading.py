@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from acros.batching import context_length, pad, similar_lengths
-from modeling_acros import Head, additive_mask, keeps_texts_apart, run_with_head_input, takes_any_mask
+from acros.batching import check_lengths, context_length, pad, similar_lengths
+from modeling_acros import Head, additive_mask, head_input, keeps_texts_apart, takes_any_mask
 
 LOGITS_A_BLOCK = {"cpu": 8_000_000}  # Under 32 MB, which malloc reuses instead of mapping anew.
 LOGITS_A_BLOCK_ELSEWHERE = 128_000_000
@@ -24,32 +24,13 @@ def has_senses(model: Any) -> bool:
     return model.config.model_type == "acros"
 
 
-def require_senses(model: Any) -> None:
+def require_senses(model: Any, remedy: str = "use a model that `acros induce` has trained") -> None:
     if not has_senses(model):
-        raise ValueError(f"{type(model).__name__} has no sense pathway; use a model that `acros induce` has trained")
+        raise ValueError(f"{type(model).__name__} has no sense pathway; {remedy}")
 
 
 def backbone_of(model: Any) -> Any:
     return model.backbone if has_senses(model) else model
-
-
-def check_lengths(model: Any, sequences: Sequence[Sequence[int]]) -> None:
-    longest, limit = max(map(len, sequences), default=0), context_length(model)
-    if limit and longest > limit:
-        raise ValueError(f"a text has {longest:,} tokens, and this model reads at most {limit:,}; split it")
-
-
-@torch.no_grad()
-def head_input(backbone: Any, **inputs: Any) -> Tensor:
-    """The states that a plain decoder gives its head, (B,T,D), without computing their logits."""
-    seen = []
-
-    def keep(states: Tensor) -> Tensor:
-        seen.append(states)
-        return states[:, :0]
-
-    run_with_head_input(backbone, keep, **inputs, use_cache=False)
-    return seen[0]
 
 
 def position_blocks(model: Any, states: Tensor) -> list[slice]:
@@ -95,7 +76,8 @@ def read_trees(model: Any, sequences: Sequence[Sequence[int]], progress: str | N
     check_lengths(model, sequences)
     backbone = backbone_of(model)
     shares = keeps_texts_apart(backbone) and takes_any_mask(backbone, max(map(len, sequences), default=0))
-    size = min(TREE_SIZE, context_length(model) or TREE_SIZE) if shares else 0
+    window = getattr(backbone.config, "window_size", None)  # GPT-Neo counts its window in nodes, whatever the mask.
+    size = min(filter(None, (TREE_SIZE, context_length(model), window))) if shares else 0
     nodes: dict[tuple[int, int], int] = {}  # (parent, token) -> node
     paths: dict[int, list[int]] = {}
     previous = None

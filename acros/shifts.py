@@ -29,6 +29,8 @@ class Unembedding:
     """The head in float32, whatever the model's precision."""
 
     def __init__(self, head: Head) -> None:
+        if not head.is_linear and head.backbone.dtype.itemsize < 4:
+            raise ValueError("this model rescales its logits in 16 bits, which rounds edits away; load it in float32")
         self.head = head
         self.weight = head.backbone.get_output_embeddings().weight.detach().float()
 

@@ -62,7 +62,9 @@ class SenseEdit:
         require_senses(model)
         if len(self.scales) != model.config.num_senses:
             raise ValueError(f"the edit is for {len(self.scales)} senses, and this model has {model.config.num_senses}")
-        with model.register_forward_pre_hook(self._add_scales, with_kwargs=True):
+        # A PEFT wrapper's generate calls the model inside it, not the wrapper.
+        inner = next(module for module in model.modules() if "pathway" in dict(module.named_children()))
+        with inner.register_forward_pre_hook(self._add_scales, with_kwargs=True):
             yield
 
     def _add_scales(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:

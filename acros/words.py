@@ -4,11 +4,13 @@ import re
 from typing import Any
 
 Span = tuple[int, int]
+UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")  # Thai to Chinese
 
 
 def occurrences(text: str, word: str) -> list[Span]:
-    """Where `word` stands whole, in any letter case."""
-    return [match.span() for match in re.finditer(rf"(?<!\w){re.escape(word)}(?!\w)", text, re.IGNORECASE)]
+    """Where `word` stands whole, in any letter case; in a script without spaces, wherever it stands."""
+    pattern = re.escape(word) if UNSPACED.search(word) else rf"(?<!\w){re.escape(word)}(?!\w)"
+    return [match.span() for match in re.finditer(pattern, text, re.IGNORECASE)]
 
 
 def find_word(text: str, word: str, occurrence: int = 0) -> Span:

@@ -117,9 +117,7 @@ with torch.no_grad():
         for length in (256, 2048):
             *layers, ours = model(fresh(1, length)(0), logits_to_keep=1).past_key_values.layers
             size = ours.keys.nbytes + ours.values.nbytes + ours.senses.nbytes
-            print(
-                f"sense over KV cache at {length}: {size / sum(x.keys.nbytes + x.values.nbytes for x in layers):.2f}"
-            )
+            print(f"sense over KV cache at {length}: {size / sum(x.keys.nbytes + x.values.nbytes for x in layers):.2f}")
 if "train" in parts:
     report("training pass at 4 x 256", training_jobs(fresh(4, 256))[1])
 for path, length in [("plain", 2048), ("ours", 1024), ("ours", 2048), ("ours", 4096)] if "memory" in parts else ():

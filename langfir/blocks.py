@@ -65,7 +65,7 @@ def changing_output(block: nn.Module, change: Callable[[Tensor], Tensor], all_th
     thread = threading.get_ident()
 
     def hook(module: nn.Module, args: Any, output: Any) -> Any:
-        if not all_threads and threading.get_ident() != thread:
+        if module is not block or not (all_threads or threading.get_ident() == thread):  # A copy inherits hooks.
             return None
         return (change(output[0]), *output[1:]) if isinstance(output, tuple | list) else change(output)
 

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from acros.batching import pad
+from acros.batching import check_lengths, pad
 from langfir.hooks import intervene
 from langfir.vector import SteeringVector
 
@@ -51,6 +51,7 @@ def continue_texts(
     sequences = [_encode(tokenizer, prompt, chat) for prompt in prompts]
     padding = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
     options = {"max_new_tokens": 40, "do_sample": False, "pad_token_id": padding, **options}
+    check_lengths(model, sequences, options["max_new_tokens"] or 0)
     texts: list[str] = []
     for start in tqdm(range(0, len(prompts), batch_size), progress, disable=not progress, leave=False):
         inputs: dict[str, Any] = pad(sequences[start : start + batch_size], model.device, "left")

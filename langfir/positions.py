@@ -72,12 +72,15 @@ def _watch(model: nn.Module, decoder: nn.Module) -> tuple[Steps, ExitStack]:
     generator: Any = next((module for module in model.modules() if isinstance(module, GenerationMixin)), None)
     if generator is not None:
         original = generator.generate
+        adapter: Any = getattr(model, "active_peft_config", None)
+        # Prompt tuning puts tokens of its own before the prompt.
+        virtual = adapter.num_virtual_tokens if getattr(adapter, "is_prompt_learning", False) else 0
 
         @functools.wraps(original)
         def generate(*args: Any, **kwargs: Any) -> Any:
             given = [kwargs.get(name) for name in ("attention_mask", "inputs_embeds", "input_ids", "inputs")]
             outer = steps.prompt_length
-            steps.prompt_length = next((x.shape[1] for x in (*given, *args[:1]) if isinstance(x, Tensor)), 1)
+            steps.prompt_length = virtual + next((x.shape[1] for x in (*given, *args[:1]) if isinstance(x, Tensor)), 1)
             try:
                 return original(*args, **kwargs)
             finally:

@@ -15,13 +15,12 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from acros.atomic import replacing, write_text
-from acros.cards import HUB_ID, render_card
+from acros.cards import CARD_MARK, HUB_ID, render_card
 from acros.data import language_code
 
 FORMAT_VERSION = 1
 MAX_BYTES = 16 * 2**20
 VECTOR_NAME = re.compile(r"[a-z]{2,3}(-[a-z0-9]{2,8})*\.safetensors")
-CARD_MARK = "<!-- Written by langfir on each save. Remove this line to keep your own edits. -->"
 PLAIN_KEYS = ("language", "method", "base_model", "revision", "model_type", "sae")  # The others are JSON.
 
 
@@ -116,7 +115,6 @@ def _card(folder: Path) -> str:
             except ValueError:  # Someone else's file is no reason to lose a save.
                 continue
     models = {vector.get("base_model") for vector in vectors}
-    body = render_card(
+    return render_card(
         "langfir.md", models.pop() if len(models) == 1 else None, None, ["langfir", "steering"], vectors=vectors
     )
-    return f"{body}\n{CARD_MARK}\n"

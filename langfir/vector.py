@@ -1,6 +1,7 @@
 """A steering vector: what it adds, where, and how it came to be."""
 
 import math
+import numbers
 import os
 import warnings
 from collections.abc import Sequence
@@ -64,13 +65,14 @@ class SteeringVector:
             raise ValueError(
                 f"direction has shape {tuple(direction.shape)} and norm {norm}; give one finite, non-zero vector"
             )
-        if not isinstance(self.layer, int) or self.layer < 0:
+        if not isinstance(self.layer, numbers.Integral) or self.layer < 0:
             raise ValueError(f"layer={self.layer!r}; use a block's number, from 0")
         if not math.isfinite(self.scale):
             raise ValueError(f"scale={self.scale}; use a finite number")
         # A unit vector is left alone, so that saving and loading change no bit.
         object.__setattr__(self, "direction", direction if abs(norm - 1) < 1e-5 else direction / norm)
         object.__setattr__(self, "language", language_code(self.language))
+        object.__setattr__(self, "layer", int(self.layer))
         object.__setattr__(self, "scale", float(self.scale))
         object.__setattr__(self, "promotes", tuple(self.promotes))
 

@@ -162,3 +162,14 @@ def test_a_backpack_predicts_from_a_convex_mixture_of_senses_alone():
     output = model(random_ids(2, 6), output_senses=True)
     assert_close(output.sense_weights.sum((1, 3)), torch.ones(2, 6))
     assert_close(output.logits, model.logits_of((output.sense_weights @ output.senses).sum(1)))
+
+
+def test_a_window_that_ignores_packing_is_found_out():
+    shape = {**SHAPE, "intermediate_size": 8, "num_key_value_heads": 2, "num_local_experts": 4, "sliding_window": 4}
+    model = AcrosForCausalLM.from_backbone(build(AutoModelForCausalLM, "gpt_oss", **shape), num_senses=4)
+    ids, positions = random_ids(1, 12), torch.arange(6).repeat(1, 2)
+    if model.can_pack(12):  # A later Transformers may teach it to.
+        assert_close(model(ids, position_ids=positions).logits[:, 6:], model(ids[:, 6:]).logits, **CLOSE)
+    else:
+        with pytest.raises(ValueError, match="row of its own"):
+            model(ids, position_ids=positions)

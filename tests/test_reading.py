@@ -61,3 +61,14 @@ def test_tokens_of_words(tokenizer):
     assert tokenizer.decode(word_tokens(tokenizer, "xylophone")) == " xylophone"
     words = whole_words(tokenizer)
     assert "the" in words.values() and all(tokenizer.decode([i]) == f" {word}" for i, word in words.items())
+
+
+def test_words_are_found_in_scripts_without_spaces():
+    assert find_word("我去银行取钱", "银行") == (2, 4)
+
+
+def test_a_tree_stays_within_a_window_that_counts_nodes():
+    shape = {"hidden_size": 32, "num_layers": 1, "num_heads": 4, "attention_types": [[["local"], 1]], "window_size": 4}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model("gpt_neo", vocab_size=9, **shape)).eval()
+    *_, tree = reading.read_trees(model, [[1, token] for token in range(9)])
+    assert_close(tree.states[tree.paths[8]], reading.head_input(model, input_ids=torch.tensor([[1, 8]]))[0])

@@ -108,3 +108,12 @@ def test_the_card_has_the_licence_and_no_local_path_or_markup(backbone_folder, t
     assert r"| data | &lt;b&gt;a\|\[b\](c) # d |" in card.text
     assert str(backbone_folder) not in card.content + (tmp_path / "config.json").read_text()
     assert (tmp_path / "tokenizer.json").exists()
+
+
+def test_a_users_own_tokenizer_and_card_are_kept(tmp_path, tokenizer):
+    tokenizer.add_tokens(["<new>"])
+    tokenizer.save_pretrained(tmp_path)
+    (tmp_path / "README.md").write_text("mine")
+    tiny_acros().save_pretrained(tmp_path)
+    loaded = AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert (len(loaded.tokenizer), loaded.card) == (loaded.config.vocab_size + 1, "mine")

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 import acros
 from acros.batching import pad
 from acros.steering import SELECTORS
-from support.tiny import tiny_acros
+from support.tiny import tiny_acros, with_lora
 
 PROMPT, WORD = "The river bank was near", "bank"
 STEPS = {"max_new_tokens": 6, "min_new_tokens": 6, "output_logits": True, "return_dict_in_generate": True}
@@ -86,3 +86,16 @@ def test_a_word_of_several_tokens_gives_a_warning():
 def test_bad_input_is_refused(gate, options, message):
     with pytest.raises(ValueError, match=message):
         choose(tiny_acros(gate=gate), **options)
+
+
+def test_an_edit_reaches_a_peft_models_forward_and_generate():
+    model = with_lora(tiny_acros())
+    edit, inputs = choose(model), model.tokenizer(PROMPT, return_tensors="pt")
+    with edit.apply(model):
+        for logits in (model(**inputs).logits[0, -1], model.generate(**inputs, **STEPS).logits[0][0]):
+            assert_close(logits, edit.logits, atol=2e-4, rtol=1e-4)
+
+
+def test_logits_that_are_rescaled_in_16_bits_are_refused():
+    with pytest.raises(ValueError, match="float32"):
+        choose(tiny_acros("gemma2").to(torch.bfloat16))

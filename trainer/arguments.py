@@ -1,5 +1,6 @@
 """The settings of induction. One dataclass feeds both Python and the command line."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ from transformers import TrainingArguments
 
 from acros.trainer.checkpoints import starting_checkpoint
 
+COUNTS = ("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps")
 PRESETS: dict[str, dict[str, Any]] = {
     # Table 14 of the paper, which ran on four GPUs.
     "paper": {
@@ -46,12 +48,12 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def option(default: Any, help: str) -> Any:
-    return field(default=default, metadata={"help": help})
+def option(default: Any, help: str, **parsing: Any) -> Any:
+    return field(default=default, metadata={"help": help, **parsing})
 
 
-def from_preset(help: str) -> Any:
-    return option(None, f"{help} The default comes from --preset.")
+def from_preset(help: str, **parsing: Any) -> Any:
+    return option(None, f"{help} The default comes from --preset.", **parsing)
 
 
 @dataclass
@@ -79,7 +81,10 @@ class InductionArguments(TrainingArguments):
     learning_rate: float = from_preset("The peak learning rate.")
     weight_decay: float = from_preset("AdamW's weight decay.")
     warmup_steps: float = from_preset("Warm-up steps; below 1, a share of all steps.")
-    bf16: bool | None = from_preset("Compute in bfloat16. The pathway's weights stay in float32.")
+    bf16: bool | None = from_preset(
+        "Compute in bfloat16. The pathway's weights stay in float32.", nargs="?", const=True
+    )
+    greater_is_better: bool | None = option(False, "Whether metric_for_best_model should be high; ours should not.")
     lr_scheduler_type: str = option("cosine", "The learning rate's schedule.")
     per_device_eval_batch_size: int = option(4, "Rows in an evaluation batch, on each device.")
     logging_steps: float = option(10, "Steps between logs.")
@@ -109,6 +114,11 @@ class InductionArguments(TrainingArguments):
         # The stream has one order, which a second worker would repeat or split.
         self.dataloader_num_workers: int = min(self.dataloader_num_workers, 1)
         super().__post_init__()
+        if self.n_gpu > 1:  # DataParallel cannot gather senses that are stored once per distinct token.
+            warnings.warn(
+                f"using 1 of {self.n_gpu} GPUs; start with torchrun or accelerate launch for all", stacklevel=3
+            )
+            self._n_gpu = 1
         # Every process reads the stream and takes its own rows; batches of unequal width cannot be dispatched.
         self.accelerator_config.dispatch_batches = False
         self.remove_unused_columns, self.average_tokens_across_devices = False, True
@@ -125,11 +135,13 @@ class InductionArguments(TrainingArguments):
             raise ValueError(f"max_length={self.max_length}; a row needs 2 tokens or more")
         if not 0 <= self.clm_weight <= 1:
             raise ValueError(f"clm_weight={self.clm_weight}; use a share from 0 to 1")
-        for name in ("distillation_temperature", "num_train_epochs", "max_eval_tokens", "per_device_train_batch_size"):
+        for name in ("distillation_temperature", "num_train_epochs", "max_eval_tokens", *COUNTS):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name}={getattr(self, name)}; use a positive number")
         for name in ("diversity_weight", "learning_rate", "sense_learning_rate", "gate_learning_rate"):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name}={getattr(self, name)}; use 0 or more")
+        if (self.metric_for_best_model or "loss").removeprefix("eval_") not in ("loss", "perplexity"):
+            raise ValueError(f"metric_for_best_model={self.metric_for_best_model!r}; use loss or perplexity")
         if self.hub_strategy in ("checkpoint", "all_checkpoints"):
             raise ValueError("that hub_strategy would publish pickled optimizer state; use every_save or end")

@@ -1,6 +1,7 @@
 """What a trainer of ACROS models does beside its loss: guard the run, log its terms, and publish no pickle."""
 
 import json
+import math
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -9,10 +10,10 @@ from typing import Any
 import torch
 from huggingface_hub import HfApi
 from torch import Tensor, nn
-from transformers import Trainer, TrainerCallback
+from transformers import Trainer, TrainerCallback, TrainerState
 from transformers.trainer_utils import TrainOutput
 
-from acros.trainer.checkpoints import checkpoint_folders, last_whole_checkpoint
+from acros.trainer.checkpoints import check_same_run, checkpoint_folders, last_whole_checkpoint
 
 UNPUBLISHED = ["*.pt", "*.pth", "*.bin", "checkpoint-*", "runs/*"]
 
@@ -42,26 +43,38 @@ class PathwayTrainer(Trainer):
         model.tokenizer = self.processing_class
         self.results: dict[str, float] = {}
         self._earlier_runs = list(model.config.training_runs)
+        self._kept_step: int | None = None
+        self._replaced: list[Path] = []
         self._sums: Counter[str] = Counter()
 
     def run_settings(self) -> dict[str, Any]:
         raise NotImplementedError
 
     def run_results(self) -> dict[str, Any]:
-        return {"steps": self.state.global_step, "gate": self.model.pathway.gate.item(), **self.results}
+        steps = self._kept_step or self.state.global_step
+        return {"steps": steps, "gate": self.model.pathway.gate.item(), **self.results}
 
     def train(self, resume_from_checkpoint: str | bool | None = None, **kwargs: Any) -> TrainOutput:
-        start = self.args.starting_checkpoint(resume_from_checkpoint)
+        start, self._kept_step = self.args.starting_checkpoint(resume_from_checkpoint), None
         self.accelerator.wait_for_everyone()
-        if start is None and self.args.should_save:
-            for folder in checkpoint_folders(self.args.output_dir):  # A later resume must not find the old run's.
-                shutil.rmtree(folder)
-        output = super().train(start, **kwargs)
+        if start is None:
+            self._replaced = checkpoint_folders(self.args.output_dir)
+        else:
+            check_same_run(start, self.model.config, self.run_settings())
+            self.state = TrainerState.load_from_json(str(Path(start, "trainer_state.json")))
+            self._earlier_runs = type(self.model.config).from_pretrained(start).training_runs[:-1]
+        if start and self.state.global_step == self.args.max_steps:  # Killed while finishing; no step is left.
+            self._load_from_checkpoint(start)
+            output = TrainOutput(self.state.global_step, math.nan, {})
+        else:
+            output = super().train(start, **kwargs)
+            if self.args.load_best_model_at_end and self.state.best_model_checkpoint:
+                self.results, self._kept_step = {}, int(self.state.best_model_checkpoint.rpartition("-")[2])
         if self.eval_dataset is not None and not self.results:
             self.evaluate()
         self.model.eval()
-        self.save_state()
         self.save_model()
+        self.save_state()
         return output
 
     def training_step(self, model: nn.Module, inputs: dict[str, Tensor], num_items_in_batch: Any = None) -> Tensor:
@@ -94,11 +107,14 @@ class PathwayTrainer(Trainer):
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
         if not self.args.should_save:
             return
+        while self._replaced:  # An overwritten run's checkpoints go once there is something to save in their place.
+            shutil.rmtree(self._replaced.pop())
         if self.state.global_step:
             run = {"kind": self.kind, "settings": self.run_settings(), "results": self.run_results()}
             self.model.config.training_runs, self.model.card = [*self._earlier_runs, run], None
         folder = Path(output_dir or self.args.output_dir)
         self.model.save_pretrained(folder, state_dict=state_dict)
+        self.processing_class.save_pretrained(folder)
         (folder / "training_args.json").write_text(json.dumps(self.args.to_dict(), indent=2), encoding="utf-8")
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:

@@ -3,6 +3,10 @@
 import json
 import re
 from pathlib import Path
+from typing import Any
+
+WRITTEN = ("README.md", "*config.json", "*.safetensors", "tokenizer*", "*_acros.py", "train*.json", "checkpoint-*")
+SHAPE = ("base_model", "num_senses", "sense_intermediate_scale", "output_mode")
 
 
 def checkpoint_folders(output_dir: str) -> list[Path]:
@@ -20,6 +24,21 @@ def last_whole_checkpoint(output_dir: str) -> Path | None:
             continue
         return folder
     return None
+
+
+def check_same_run(checkpoint: str, config: Any, settings: dict[str, Any]) -> None:
+    """Only the length may change: the optimizer's state would override the rest, and make the card false."""
+    saved = json.loads((Path(checkpoint) / "config.json").read_bytes())
+    run = (saved.get("training_runs") or [{"settings": {}, "results": {"steps": 0}}])[-1]
+    now = {**{name: getattr(config, name) for name in SHAPE}, **settings}
+    for name, value in {**{name: saved.get(name) for name in SHAPE}, **run["settings"]}.items():
+        if name not in ("max_steps", "sense_init") and now.get(name, value) != value:
+            raise ValueError(
+                f"{checkpoint} was trained with {name}={value!r}, not {now[name]!r}; resume with the run's own "
+                "settings, or start a new run from it with --model"
+            )
+    if run["results"]["steps"] > settings["max_steps"]:
+        raise ValueError(f"{checkpoint} is past max_steps={settings['max_steps']}; raise it, or resume an earlier one")
 
 
 def starting_checkpoint(output_dir: str, resume: str | bool | None, overwrite: bool) -> str | None:
@@ -45,5 +64,10 @@ def starting_checkpoint(output_dir: str, resume: str | bool | None, overwrite: b
     if last and not overwrite:
         raise FileExistsError(
             f"{output_dir} holds an unfinished run; pass --resume_from_checkpoint last, or --overwrite_output_dir"
+        )
+    in_the_way = next((path for pattern in WRITTEN for path in Path(output_dir).glob(pattern)), None)
+    if in_the_way and not overwrite:
+        raise FileExistsError(
+            f"the run would replace {in_the_way}; pass another --output_dir, or --overwrite_output_dir"
         )
     return None

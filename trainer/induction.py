@@ -7,7 +7,6 @@ import copy
 import itertools
 import math
 import warnings
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -17,7 +16,7 @@ from transformers import EvalPrediction, PreTrainedTokenizerBase
 
 from acros.batching import context_length
 from acros.data import read_texts
-from acros.reading import head_input, position_blocks, token_losses
+from acros.reading import position_blocks, require_senses, token_losses
 from acros.trainer import initialisation
 from acros.trainer.arguments import InductionArguments
 from acros.trainer.base import PathwayTrainer
@@ -25,7 +24,7 @@ from acros.trainer.blockwise import blockwise_sum
 from acros.trainer.collators import IGNORE, collate_rows
 from acros.trainer.losses import clm_loss, distillation_loss, diversity_loss
 from acros.trainer.rows import Row, TokenRows
-from modeling_acros import Head, keeps_texts_apart
+from modeling_acros import Head, head_input
 
 CARD_SETTINGS = (
     *("preset", "max_length", "packing", "learning_rate", "sense_learning_rate", "gate_learning_rate"),
@@ -54,25 +53,17 @@ class InductionTrainer(PathwayTrainer):
         processing_class: PreTrainedTokenizerBase | None = None,
         **kwargs: Any,
     ) -> None:
-        if model.config.model_type != "acros":
-            raise ValueError(
-                f"{type(model).__name__} has no sense pathway; wrap it with AcrosForCausalLM.from_backbone"
-            )
-        self.args = args = InductionArguments("acros-induction") if args is None else args
-        if not isinstance(args, InductionArguments):
-            raise TypeError(f"args is a {type(args).__name__}; use InductionArguments")
+        args = InductionArguments("acros-induction") if args is None else args
+        _check(model, args)
+        self.args = args = copy.copy(args)  # Its length and packing are about to follow this model and this text.
         self.processing_class = processing_class if processing_class is not None else model.tokenizer
         if self.processing_class is None:
             raise ValueError("the model came without a tokenizer; pass one as processing_class")
-        context = context_length(model)
-        args.max_length = min(args.max_length, context or args.max_length)
-        args.packing = args.packing and keeps_texts_apart(model.backbone) and not args.train_backbone
-
+        args.max_length = min(args.max_length, context_length(model) or args.max_length)
+        args.packing = args.packing and not args.train_backbone and model.can_pack(args.max_length)
         rows = None if train_dataset is None else self._rows(train_dataset)
-        if rows is not None and args.max_steps <= 0:
-            args.max_steps = self._count_steps(rows)
-        if args.train_backbone and model.config.output_mode != "backpack":
-            raise ValueError("ACROS keeps its backbone frozen; train_backbone is for output_mode='backpack'")
+        if rows is not None:
+            self._set_length(rows)
         self.teacher = copy.deepcopy(model.backbone).eval().to(args.device) if args.train_backbone else None
         self.teacher_logits_of = model.logits_of if self.teacher is None else Head(self.teacher)
         model.requires_grad_(False)
@@ -205,16 +196,32 @@ class InductionTrainer(PathwayTrainer):
     def _rows_a_step(self) -> int:
         return self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
 
-    def _count_steps(self, stream: TokenRows) -> int:
-        """The steps of `num_train_epochs` passes, reading no more of the text than `step_limit` needs."""
+    def _set_length(self, stream: TokenRows) -> None:
+        """Turn epochs into steps, since the stream has no end. No more of the text is read than the run will use."""
         args, rows_a_step = self.args, self._rows_a_step()
-        limit = args.step_limit if args.step_limit > 0 else None
-        rows: Iterable[Row] = stream.one_pass()
-        if limit:
-            rows = itertools.islice(rows, math.ceil(limit * rows_a_step / args.num_train_epochs))
+        by_epoch = [name for name in ("eval", "save", "logging") if getattr(args, f"{name}_strategy") == "epoch"]
+        if args.max_steps > 0 and not by_epoch:
+            return
+        limit = next((steps for steps in (args.max_steps, args.step_limit) if steps > 0), None)
+        rows = itertools.islice(stream.one_pass(), limit and limit * rows_a_step)
         count = sum(1 for _ in tqdm(rows, "Counting rows", unit=" rows", delay=2, disable=args.disable_tqdm))
-        steps = max(1, math.ceil(count * args.num_train_epochs / rows_a_step))
-        return min(steps, limit or steps)
+        if args.max_steps <= 0:
+            steps = max(1, math.ceil(count * args.num_train_epochs / rows_a_step))
+            args.max_steps = min(steps, limit or steps)
+        for name in by_epoch:
+            strategy = type(getattr(args, f"{name}_strategy"))
+            setattr(args, f"{name}_strategy", strategy("steps"))
+            setattr(args, f"{name}_steps", max(1, round(count / rows_a_step)))
+
+
+def _check(model: Any, args: Any) -> None:
+    require_senses(model, "wrap it with AcrosForCausalLM.from_backbone")
+    if hasattr(model, "peft_config"):
+        raise ValueError("a PEFT model would save its adapter and not the pathway; merge it with merge_and_unload()")
+    if not isinstance(args, InductionArguments):
+        raise TypeError(f"args is a {type(args).__name__}; use InductionArguments")
+    if args.train_backbone and model.config.output_mode != "backpack":
+        raise ValueError("ACROS keeps its backbone frozen; train_backbone is for output_mode='backpack'")
 
 
 def _perplexities(prediction: EvalPrediction) -> dict[str, float]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from safetensors import SafetensorError
 from transformers import HfArgumentParser
 
 
@@ -30,8 +31,9 @@ class Parser(HfArgumentParser):
 def one_line_errors(program: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError, ImportError, FloatingPointError) as error:
-        print(f"{program}: {' '.join(str(error).split())}", file=sys.stderr)
+    except (ValueError, OSError, ImportError, FloatingPointError, SafetensorError) as error:
+        advice = "; the weights file is damaged, so get a fresh copy" if isinstance(error, SafetensorError) else ""
+        print(f"{program}: {' '.join(str(error).split())}{advice}", file=sys.stderr)
         raise SystemExit(1 if isinstance(error, FloatingPointError) else 2) from None
 
 

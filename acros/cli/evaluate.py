@@ -48,7 +48,7 @@ def main(argv: Sequence[str]) -> None:
     add_device_flags(parser)
     flags = parser.parse_args(argv)
 
-    check_writable(flags.output)
+    check_writable(flags.output, flags.data)
     if flags.plot:
         if flags.task != "bottleneck" or Path(flags.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
             raise ValueError("--plot is for the bottleneck task, and takes a .png, .svg or .pdf file")

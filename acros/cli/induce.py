@@ -27,8 +27,8 @@ class Inputs:
     split: str = option("train", "A Hub dataset's split.")
     encoding: str | None = option(None, "The files' encoding, if it is not Unicode.")
     delimiter: str | None = option(None, "A table's separator, if it is not detected.")
-    num_senses: int = option(32, "K, the senses of each token.")
-    sense_intermediate_scale: int = option(4, "The sense network's last hidden width, in embedding widths.")
+    num_senses: int | None = option(None, "K, the senses of each token; 32 for a new pathway.")
+    sense_intermediate_scale: int | None = option(None, "The sense network's hidden width, in embeddings; 4 if new.")
     backpack: str | None = option(None, "Train the paper's Backpack control instead: continued, distilled or frozen.")
     dry_run: bool = option(False, "Time a few steps, estimate the run's time and memory, and save nothing.")
     init_only: bool = option(False, "Save the pathway as it is before training, to see what training adds.")
@@ -61,25 +61,32 @@ def _prepare(inputs: Inputs, args: InductionArguments) -> InductionTrainer:
         raise ValueError(f"--backpack {inputs.backpack}; use continued, distilled or frozen")
     args.train_backbone = args.train_backbone or inputs.backpack in ("continued", "distilled")
     args.clm_weight = 1.0 if inputs.backpack == "continued" else args.clm_weight
-    args.starting_checkpoint()
+    if not inputs.dry_run and args.starting_checkpoint() and inputs.init_only:
+        raise ValueError("--init_only would replace the run that --resume_from_checkpoint names; give one of them")
 
     reading = file_options(inputs)
     texts = read_texts(inputs.data, split=inputs.split, config_name=inputs.dataset_config, **reading)
     texts, held_out = (texts, read_texts(inputs.eval_data, **reading)) if inputs.eval_data else hold_out(texts)
 
     set_seed(args.seed)
-    dtype = inputs.dtype or ("bfloat16" if args.bf16 else "float32")
-    if read_config(inputs.model).model_type == "acros":
-        model = AcrosForCausalLM.from_pretrained(inputs.model, dtype=dtype)
-    else:
-        model = AcrosForCausalLM.from_backbone(
-            inputs.model,
-            inputs.num_senses,
-            sense_intermediate_scale=inputs.sense_intermediate_scale,
-            output_mode="backpack" if inputs.backpack else "residual",
-            dtype=dtype,
-        )
+    model = _load(inputs, inputs.dtype or ("bfloat16" if args.bf16 else "float32"))
     return InductionTrainer(model, args, train_dataset=texts, eval_dataset=held_out or None)
+
+
+def _load(inputs: Inputs, dtype: str) -> AcrosForCausalLM:
+    asked = {
+        "num_senses": inputs.num_senses,
+        "sense_intermediate_scale": inputs.sense_intermediate_scale,
+        "output_mode": inputs.backpack and "backpack",
+    }
+    shape: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
+    config = read_config(inputs.model)
+    if config.model_type != "acros":
+        return AcrosForCausalLM.from_backbone(inputs.model, dtype=dtype, **shape)
+    for name, value in shape.items():
+        if (has := getattr(config, name)) != value:
+            raise ValueError(f"{inputs.model} has a pathway with {name}={has}, not {value}; start from its backbone")
+    return AcrosForCausalLM.from_pretrained(inputs.model, dtype=dtype)
 
 
 def main(argv: Sequence[str]) -> None:

@@ -40,10 +40,12 @@ def add_word_flags(parser: argparse.ArgumentParser, occurrence: int = 0) -> None
     add_device_flags(parser)
 
 
-def check_writable(path: str | None) -> None:
+def check_writable(path: str | None, *inputs: str) -> None:
     """Fail before the long work rather than after it."""
     if path is not None:
         if Path(path).is_dir():
             raise IsADirectoryError(f"{path} is a folder; give a file name")
+        if any(Path(path).resolve() == Path(source).resolve() for source in inputs):
+            raise ValueError(f"{path} is an input, which the output would replace; give another name")
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=Path(path).parent).close()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from acros.batching import check_lengths
 from acros.cli.dispatch import Parser
 from acros.cli.options import add_word_flags, model_from, positive
 from acros.steering import SELECTORS, choose_edit
@@ -29,6 +30,8 @@ def main(argv: Sequence[str]) -> None:
     }
     edit = choose_edit(model, tokenizer, flags.prompt, flags.word, **options)
     inputs = tokenizer(flags.prompt, return_tensors="pt").to(model.device)
+
+    check_lengths(model, inputs["input_ids"], flags.max_new_tokens)
 
     def continuation() -> str:
         greedy = {"max_new_tokens": flags.max_new_tokens, "do_sample": False, "pad_token_id": tokenizer.eos_token_id}

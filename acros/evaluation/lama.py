@@ -36,6 +36,8 @@ def evaluate(model: Any, tokenizer: Any, facts: Sequence[tuple[str, str]], progr
         last, systems = inputs["attention_mask"].sum(1) - 1, list(states)
         for system, state in states.items():
             for index, logits in zip(batch, head(state[range(len(batch)), last]), strict=True):
+                if logits.isnan().any():
+                    raise FloatingPointError("the model's logits are not finite; load it in float32 or bfloat16")
                 rank = int((logits >= logits[answers[rows[index]["id"]][0]]).sum())  # A tie counts against.
                 values = float(rank == 1), float(rank <= 5), 1 / rank
                 rows[index]["scores"].update({f"{system}/{f}": v for f, v in zip(FIGURES, values, strict=True)})

@@ -17,7 +17,10 @@ def test_induce_trains_refuses_to_overwrite_and_trains_on(backbone_folder, tmp_p
     first = [*flags, "--model", backbone_folder, "--output_dir", tmp_path / "a"]
     assert "eval_backbone_perplexity" in printed(main, capsys, *first)
     assert "finished run" in refusal(main, capsys, *first)
-    printed(main, capsys, *flags, "--model", tmp_path / "a", "--output_dir", tmp_path / "b")
+    assert "--init_only" in refusal(main, capsys, *first, "--init_only", "--resume_from_checkpoint", "last")
+    again = ["--model", tmp_path / "a", "--output_dir", tmp_path / "b"]
+    assert "output_mode=residual" in refusal(main, capsys, *flags, *again, "--backpack", "frozen")
+    printed(main, capsys, *flags, *again)
     assert len(AutoConfig.from_pretrained(tmp_path / "b").training_runs) == 2
 
 
@@ -28,6 +31,8 @@ def test_induce_trains_refuses_to_overwrite_and_trains_on(backbone_folder, tmp_p
         (["--data", "missing.txt"], "missing.txt"),
         (["--data", PROSE, "--preset", "fast"], "quick"),
         (["--data", PROSE, "--learning_rate", "high"], "--learning_rate"),
+        (["--data", PROSE, "--bf16", "--gradient_accumulation_steps", "0"], "positive"),
+        (["--data", PROSE, "--metric_for_best_model", "accuracy"], "perplexity"),
         (["--data", PROSE, "--no-such-flag"], "--no-such-flag"),
         (["--data", PROSE, "--model", "./nowhere"], "no such folder"),
         (["--data", PROSE, "--resume_from_checkpoint", "last"], "no whole checkpoint"),

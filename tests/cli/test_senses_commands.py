@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -56,8 +57,16 @@ def test_senses_wsd_and_steer(acros_folder, wordnet, tmp_path, capsys):
         (["eval", "coinco", "unused", "nowhere"], "no such file"),
         (["eval", "lama", "unused", "x", "--limit", "0"], "--limit"),
         (["eval", "lama", "unused", "x", "--output", "."], "is a folder"),
+        (["eval", "lama", "unused", "x.json", "--output", "x.json"], "is an input"),
         (["compare", __file__, __file__], "not a result"),
     ],
 )
 def test_bad_input_is_refused_before_the_model_loads(argv, message, capsys):
     assert message in refusal(main, capsys, *argv)
+
+
+def test_a_missing_device_and_damaged_weights_give_one_line(acros_folder, tmp_path, capsys):
+    assert "this machine has cpu" in refusal(main, capsys, "senses", acros_folder, "bank", TEXT, "--device", "gpu")
+    shutil.copytree(acros_folder, tmp_path / "copy")
+    (tmp_path / "copy/model.safetensors").write_bytes((acros_folder / "model.safetensors").read_bytes()[:-9])
+    assert "fresh copy" in refusal(main, capsys, "senses", tmp_path / "copy", "bank", TEXT)

@@ -1,25 +1,25 @@
+import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import PromptTuningConfig, get_peft_model
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, TextIteratorStreamer, pipeline
 
 import langfir
-from support.tiny import FAMILIES, random_ids, tiny_acros, tiny_backbone, tiny_tokenizer, tiny_vector
+from support.tiny import FAMILIES, random_ids, tiny_acros, tiny_backbone, tiny_tokenizer, tiny_vector, with_lora
 
 GREEDY = {"max_new_tokens": 8, "min_new_tokens": 8, "do_sample": False}
 DE, FR = tiny_vector(), tiny_vector("fr", seed=1, layer=1)
 
 
-def lora():
-    config = LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"], init_lora_weights=False)
-    return get_peft_model(tiny_backbone(), config).eval()
-
-
-MODELS = {**{name: lambda name=name: tiny_backbone(name) for name in FAMILIES}, "acros": tiny_acros, "lora": lora}
+MODELS = {
+    **{name: lambda name=name: tiny_backbone(name) for name in FAMILIES},
+    "acros": tiny_acros,
+    "lora": lambda: with_lora(tiny_backbone()),
+}
 
 
 def batch(rows=1, length=6, seed=0):
@@ -143,3 +143,20 @@ def test_another_base_model_gives_a_warning(backbone_folder, recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="made for someone/other, not tiny-llama"):
         tiny_vector(base_model="someone/other").apply(model)
+
+
+def test_prompt_tuning_does_not_move_the_steered_position():
+    model, inputs = (
+        get_peft_model(tiny_backbone(), PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)),
+        batch(),
+    )
+    with DE.apply(model):
+        first = model.generate(**inputs, **GREEDY, output_logits=True, return_dict_in_generate=True).logits[0]
+        assert_close(first, model(**inputs).logits[:, -1])
+
+
+def test_a_copy_made_while_steering_is_not_steered():
+    model, inputs = tiny_backbone(), batch()
+    with DE.apply(model, "all"):
+        twin = copy.deepcopy(model)
+    assert torch.equal(twin(**inputs).logits, model(**inputs).logits)

@@ -3,6 +3,7 @@
 import functools
 
 import torch
+from peft import LoraConfig, get_peft_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -83,3 +84,8 @@ def tiny_vector(language="de", seed=0, **options):
 
 def sentences(language, count=20):
     return list(acros.read_texts(sample_path("sentences.tsv"), column=language))[:count]
+
+
+def with_lora(model):
+    config = LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"], init_lora_weights=False)
+    return get_peft_model(model, config).eval()

@@ -12,7 +12,7 @@ from acros import reading
 from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.collators import collate_rows
 from support.plain import plain_loss
-from support.tiny import prose, random_ids, tiny_acros
+from support.tiny import prose, random_ids, tiny_acros, with_lora
 
 TEXTS = [text[: 40 + 13 * index] for index, text in enumerate(prose()[:12])]
 
@@ -176,3 +176,54 @@ def test_a_trained_head_gets_its_gradient_through_the_blocks(tmp_path):
     model, batch = trainer.model, collate_rows([[random_ids(9).tolist()]])
     losses = trainer.compute_loss(model, batch), model(**batch).loss
     assert_close(*(torch.autograd.grad(loss, list(model.parameters())) for loss in losses))
+
+
+@pytest.mark.parametrize("name", ["README.md", "model.safetensors", "checkpoint-7/weights"])
+def test_other_peoples_files_are_not_replaced(name, tmp_path):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(FileExistsError, match="would replace"):
+        trained_weights(tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_an_overwriting_run_that_fails_at_once_loses_nothing(tmp_path):
+    trained_weights(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        trained_weights(tmp_path, overwrite_output_dir=True, callbacks=[At(1, kill)])
+    assert (tmp_path / "checkpoint-4/optimizer.pt").exists()
+
+
+def test_a_resumed_run_keeps_its_settings_and_takes_no_extra_step(tmp_path):
+    finished, resume = trained_weights(tmp_path), {"resume_from_checkpoint": "last"}
+    for change in ({"learning_rate": 1e-6}, {"model": tiny_acros(num_senses=8)}, {"max_steps": 2}):
+        with pytest.raises(ValueError, match="learning_rate=0.001|num_senses=4|past max_steps"):
+            trained_weights(tmp_path, **change, **resume)
+    assert_close(trained_weights(tmp_path, **resume), finished, rtol=0, atol=0)
+    trained_weights(tmp_path, max_steps=6, model=AutoModelForCausalLM.from_pretrained(tmp_path), **resume)
+    (run,) = json.loads((tmp_path / "config.json").read_text())["training_runs"]
+    assert run["results"]["steps"] == 6
+
+
+def test_epoch_strategies_fire_each_pass_and_the_best_models_results_are_saved(tmp_path):
+    options = {"packing": False, "max_length": 256, "per_device_train_batch_size": 6, "sense_learning_rate": 1.0}
+    options |= {"eval_strategy": "epoch", "save_strategy": "epoch", "metric_for_best_model": "perplexity"}
+    trainer = make_trainer(
+        tmp_path, held_out=TEXTS[:2], max_steps=-1, num_train_epochs=3, load_best_model_at_end=True, **options
+    )
+    trainer.train()
+    *during, _ = [(log["eval_perplexity"], log["step"]) for log in trainer.state.log_history if "eval_loss" in log]
+    results = trainer.model.config.training_runs[0]["results"]
+    assert [step for _, step in during] == [2, 4, 6]
+    assert (results["eval_perplexity"], results["steps"]) == min(during)
+
+
+def test_the_callers_arguments_are_not_changed(tmp_path):
+    args = InductionArguments(str(tmp_path), max_length=4096)
+    assert InductionTrainer(tiny_acros(), args, train_dataset=TEXTS).args.max_length == 512
+    assert (args.max_length, args.max_steps) == (4096, -1)
+
+
+def test_a_peft_model_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="merge_and_unload"):
+        make_trainer(tmp_path, with_lora(tiny_acros()))
