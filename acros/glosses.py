@@ -37,9 +37,9 @@ class Question:
 
 
 def gloss_prompt(meaning: Meaning, context: str | None) -> str:
-    if context is None:
-        return f'The word "{meaning.lemma}" means:'
-    return f'Sentence: {context}\nIn this sentence, the word "{meaning.lemma}" means:'
+    """Worded the same with and without a context, so that the two differ by the context alone."""
+    question = f'In this sentence, the word "{meaning.lemma}" means:'
+    return question if context is None else f"Sentence: {context}\n{question}"
 
 
 def gloss_first(meaning: Meaning) -> Probe:

@@ -11,7 +11,7 @@ from acros.reading import require_senses
 from acros.wordnet import Meaning, load_wordnet
 from acros.words import find_word
 
-EVIDENCE_WEIGHT = 0.25  # of the context's evidence against the prior; chosen on SemCor by benchmarks/tune_wsd.py
+EVIDENCE_WEIGHT = 0.2  # of the context's evidence against the prior; chosen on SemCor by benchmarks/tune_wsd.py
 
 
 @dataclass(frozen=True)

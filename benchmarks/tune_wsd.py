@@ -5,8 +5,10 @@ with its own document's tags taken out of the counts.
 """
 
 import argparse
-import statistics
 from collections import Counter
+
+import numpy as np
+from scipy.special import logsumexp
 
 from acros.evaluation.raganato import read_instances
 from acros.results import Result
@@ -22,12 +24,15 @@ tags = Counter((name.partition(".")[0], key) for name, instance in instances.ite
 rows = Result.load(flags.result).rows
 
 
-def is_right(row, weight):
+def judge(row, weight):
+    """Whether the best meaning is right, and the log-loss of the right ones, which is less noisy."""
     meanings, document = instances[row["id"]].question.meanings, row["id"].partition(".")[0]
     counts = [max(meaning.count - tags[document, meaning.key], 0) for meaning in meanings]
-    scores = [with_prior(*pair, weight) for pair in zip(row["candidates"]["context"], counts, strict=True)]
-    return row["keys"][scores.index(max(scores))] in row["gold"]
+    scores = np.array([with_prior(*pair, weight) for pair in zip(row["candidates"]["context"], counts, strict=True)])
+    right = np.isin(row["keys"], row["gold"])
+    return right[scores.argmax()], logsumexp(scores) - logsumexp(scores[right])
 
 
 for weight in (0, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.7, 1):
-    print(f"weight {weight}: F1 {100 * statistics.fmean(is_right(row, weight) for row in rows):.1f}")
+    accuracy, loss = np.mean([judge(row, weight) for row in rows], 0)
+    print(f"weight {weight}: F1 {100 * accuracy:.1f}, log-loss {loss:.4f}")

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -44,6 +45,8 @@ def dispatch(package: str, commands: dict[str, tuple[str, str]], argv: Sequence[
         print(f"usage: {package} COMMAND [--help]\n")
         print("\n".join(f"  {command:<11}{summary}" for command, (_, summary) in commands.items()))
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A console that lacks a character must not cost the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with one_line_errors(package):
         if name not in commands:
             raise ValueError(f"no command {name!r}; use one of {', '.join(commands)}")

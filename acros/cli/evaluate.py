@@ -87,6 +87,8 @@ def read_items(flags: argparse.Namespace) -> Any:
         case _:
             texts = itertools.islice(read_texts(flags.data, **file_options(flags)), flags.limit)
             return texts if flags.task == "bottleneck" else list(texts)
+    if not items:
+        raise ValueError(f"{flags.data} has no items to evaluate; check that it is the data set's own file")
     # A sample, since these sets are sorted by source.
     chosen = random.Random(flags.seed).sample(range(len(items)), min(flags.limit or len(items), len(items)))
     return [items[index] for index in sorted(chosen)]

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 
@@ -70,3 +71,15 @@ def test_a_missing_device_and_damaged_weights_give_one_line(acros_folder, tmp_pa
     shutil.copytree(acros_folder, tmp_path / "copy")
     (tmp_path / "copy/model.safetensors").write_bytes((acros_folder / "model.safetensors").read_bytes()[:-9])
     assert "fresh copy" in refusal(main, capsys, "senses", tmp_path / "copy", "bank", TEXT)
+
+
+def test_an_empty_data_set_is_refused_before_the_model_loads(tmp_path, capsys):
+    (tmp_path / "pairs.tsv").write_text("word1\tword2\tscore\n")
+    assert "no items" in refusal(main, capsys, "eval", "wordsim", "unused", tmp_path / "pairs.tsv")
+
+
+def test_an_ascii_console_still_gets_the_result(acros_folder, monkeypatch):
+    console = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr("sys.stdout", console)
+    main(["senses", str(acros_folder), "bank", "A café by the bank"])
+    assert rb"A caf\xe9 by the bank" in console.buffer.getvalue()
