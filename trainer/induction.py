@@ -156,7 +156,8 @@ class InductionTrainer(PathwayTrainer):
         """Apply `sense_init` and `gate_init`, unless the pathway has been trained or is a Backpack's."""
         model, args = self.model, self.args
         if model.config.training_runs or model.pathway.gate != 0:
-            self.started_from = "the given weights"
+            new_backpack = model.config.output_mode == "backpack" and not model.config.training_runs
+            self.started_from = "random" if new_backpack else "the given weights"
             return
         self.started_from = args.sense_init
         if args.sense_init == "embeddings" and (reason := initialisation.obstacle(model)):
