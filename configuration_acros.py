@@ -29,7 +29,7 @@ class AcrosConfig(PreTrainedConfig):
 
     model_type = "acros"
     sub_configs = {"text_config": AutoConfig}
-    keys_to_ignore_at_inference = ["past_key_values"]
+    keys_to_ignore_at_inference = ["past_key_values", "cache"]
 
     def __init__(
         self,

@@ -39,6 +39,8 @@ except ImportError:
     from configuration_acros import AcrosConfig
 
 QUERY_BLOCK = 128
+# Later releases of Transformers 5 rename past_key_values. We take both names, and pass on the installed release's.
+CACHE_NAME = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
 CARD_MARK = "<!-- Written anew on each save. Remove this line to keep your own edits. -->"
 BLANK_CARD_MARK = "[More Information Needed]"
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "subfolder")
@@ -362,15 +364,20 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         output_states: bool = False,
         sense_scales: Tensor | None = None,
         return_dict: bool | None = None,
+        cache: Cache | None = None,
         **kwargs: Any,
     ) -> AcrosOutput | tuple[Any, ...]:
         """As any causal LM's `forward`. See `AcrosOutput` for `output_senses` and `output_states`.
 
         `sense_scales`, (B,K,J), multiplies each position's senses in every mixture: this is how senses are edited.
+        `cache` is another name for `past_key_values`.
         """
         tokens = input_ids if inputs_embeds is None else inputs_embeds
         if tokens is None or (input_ids is not None and inputs_embeds is not None):
             raise ValueError("give exactly one of input_ids and inputs_embeds")
+        if cache is not None and past_key_values is not None:
+            raise ValueError("cache and past_key_values are one argument; give one of them")
+        past_key_values = cache if past_key_values is None else past_key_values
         batch, length = tokens.shape[:2]
         past = _past_length(past_key_values)
         documents = find_documents(_real_tokens(attention_mask, batch, past + length, tokens.device), position_ids)
@@ -388,7 +395,9 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
             kwargs["position_ids"] = position_ids
 
         everywhere = torch.arange(length, device=tokens.device)
-        kept = everywhere[slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep]
+        keep: Any = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
+        by_row = isinstance(keep, Tensor) and keep.ndim == 2  # A mask (B,T), or each row's positions.
+        kept = everywhere if by_row else everywhere[keep]
         asked = everywhere if output_states or not len(kept) else kept
         extras: dict[str, Any] = {}
 
@@ -416,6 +425,9 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
                 extras["sense_weights"] = weigh(everywhere, slice(None), past + length)
             if output_states:
                 extras.update(base_states=base, final_states=final, distinct_senses=senses, sense_rows=rows)
+            if by_row:
+                final, own = final.to(base), keep.to(base.device)
+                return final[own] if own.dtype == torch.bool else final.take_along_dim(own[..., None], 1)
             return (final if asked is kept else final[:, kept.to(device)]).to(base)
 
         output = run_with_head_input(
@@ -424,8 +436,8 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
             input_ids=input_ids,
             inputs_embeds=inputs_embeds,
             attention_mask=attention_mask,
-            past_key_values=past_key_values,
             use_cache=use_cache,
+            **{CACHE_NAME: past_key_values},
             **kwargs,
         )
         loss = None
@@ -569,6 +581,11 @@ def _real_tokens(attention_mask: Any, batch: int, length: int, device: torch.dev
     return attention_mask[:, :length].to(device, torch.bool)
 
 
+def cache_among(arguments: dict[str, Any]) -> Cache | None:
+    """The cache in a call's keywords, under either of its names."""
+    return next((arguments[name] for name in ("past_key_values", "cache") if arguments.get(name) is not None), None)
+
+
 def _past_length(cache: Cache | None) -> int:
     if cache is None:
         return 0
@@ -606,7 +623,8 @@ def _check_backbone(backbone: Any) -> None:
         raise refuse("its code is not part of Transformers, so a checkpoint could not rebuild it")
     if getattr(backbone, "hf_quantizer", None) is not None:
         raise refuse("a checkpoint could not rebuild its quantized layers; load it in bfloat16 instead")
-    if "past_key_values" not in inspect.signature(backbone.forward).parameters:
+    attends = getattr(backbone.config.get_text_config(), "num_attention_heads", None)
+    if not attends or CACHE_NAME not in inspect.signature(backbone.forward).parameters:
         raise refuse("it keeps no past_key_values, which the pathway's cache is added to; use an attention model")
 
     if head_input(backbone.eval(), input_ids=torch.tensor([[3, 4]], device=backbone.device)).shape[:-1] != (1, 2):

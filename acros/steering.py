@@ -18,6 +18,7 @@ from acros.pathways import PathwayReading
 from acros.reading import read_trees, require_senses
 from acros.shifts import Handles, NextToken, Target, Unembedding
 from acros.words import find_word, locate, whole_words, word_tokens
+from modeling_acros import cache_among
 
 SELECTORS = ("target-best", "self-top-k", "contribution-norm", "random", "norm")
 OWN_SUBSTITUTES, SEARCHED = 20, 256
@@ -72,7 +73,7 @@ class SenseEdit:
             **dict(zip(("input_ids", "attention_mask", "position_ids", "past_key_values"), args, strict=False)),
             **kwargs,
         }
-        ids, mask, cache = (given.get(name) for name in ("input_ids", "attention_mask", "past_key_values"))
+        ids, mask, cache = given.get("input_ids"), given.get("attention_mask"), cache_among(given)
         batch, length = (given["inputs_embeds"] if ids is None else ids).shape[:2]
         past, device = 0 if cache is None else int(cache.get_seq_length()), model.pathway.gate.device
         real = torch.ones(batch, past + length, dtype=torch.bool) if mask is None else mask[:, : past + length].bool()

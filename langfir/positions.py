@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from transformers import GenerationMixin
 
 from langfir.blocks import find_decoder
+from modeling_acros import cache_among
 
 
 class Steps(threading.local):
@@ -60,13 +61,19 @@ def watching(model: Any) -> Iterator[Steps]:
                 undo.close()
 
 
+def _counted(cache: Any) -> int | None:
+    try:
+        return None if cache is None else int(cache.get_seq_length())
+    except ValueError:  # Only attention layers count their tokens.
+        return None
+
+
 def _watch(model: nn.Module, decoder: nn.Module) -> tuple[Steps, ExitStack]:
     steps, undo = Steps(), ExitStack()
 
     # A hook that is removed while another thread is about to call it is called without its keywords.
     def before_pass(module: nn.Module, args: Any, kwargs: dict[str, Any] | None = None) -> None:
-        cache, steps.mask = ((kwargs or {}).get(name) for name in ("past_key_values", "attention_mask"))
-        steps.past = None if cache is None else int(cache.get_seq_length())
+        steps.mask, steps.past = (kwargs or {}).get("attention_mask"), _counted(cache_among(kwargs or {}))
 
     undo.enter_context(decoder.register_forward_pre_hook(before_pass, with_kwargs=True))
     generator: Any = next((module for module in model.modules() if isinstance(module, GenerationMixin)), None)

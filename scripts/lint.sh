@@ -12,4 +12,4 @@ pip install --quiet --no-deps --target "$tree" .
 root=$PWD
 cd "$tree"
 mypy --config-file "$root/pyproject.toml" --cache-dir "$root/.mypy_cache" \
-  $(ls -d acros langfir 2>/dev/null) ./*.py "$root"/examples/*.py
+  acros langfir ./*.py "$root"/examples/*.py

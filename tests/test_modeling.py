@@ -94,7 +94,19 @@ def test_the_forward_contract(family):
     assert_close(model(inputs_embeds=model.get_input_embeddings()(ids)).logits, output.logits, **CLOSE)
     assert_close(model(ids, logits_to_keep=2).logits, output.logits[:, -2:], **CLOSE)
     assert_close(model(ids, logits_to_keep=torch.tensor([4, 1])).logits, output.logits[:, [4, 1]], **CLOSE)
+    by_row = torch.tensor([[4, 1], [0, 6]])
+    assert_close(model(ids, logits_to_keep=by_row).logits, output.logits[[[0], [1]], by_row], **CLOSE)
+    assert_close(model(ids, logits_to_keep=ids % 2 == 0).logits, output.logits[ids % 2 == 0], **CLOSE)
     assert_close(model(ids, return_dict=False)[0], output.logits)
+
+
+@pytest.mark.parametrize("name", ["past_key_values", "cache"])
+def test_the_cache_is_taken_under_both_of_its_names(name):
+    model, ids = tiny_acros(), random_ids(2, 7)
+    cache = model(ids[:, :4]).past_key_values
+    assert_close(model(ids[:, 4:], **{name: cache}).logits, model(ids).logits[:, 4:], **CLOSE)
+    with pytest.raises(ValueError, match="give one of them"):
+        model(ids, cache=cache, past_key_values=cache)
 
 
 def test_bfloat16_is_close_to_float32():
