@@ -3,7 +3,7 @@
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from acros.cards import render_model_card
-from acros.data import read_texts
+from acros.data import read_parallel, read_texts
 from acros.senses import compare_senses, inspect_senses
 from acros.steering import SenseEdit, choose_edit
 from acros.wsd import disambiguate
@@ -23,5 +23,6 @@ __all__ = [
     "compare_senses",
     "disambiguate",
     "inspect_senses",
+    "read_parallel",
     "read_texts",
 ]

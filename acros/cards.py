@@ -41,12 +41,13 @@ def render_card(template: str, base_model: str | None, license: str | None, tags
     return f"---\n{header.to_yaml()}\n---\n\n{body}\n{CARD_MARK}\n"
 
 
-def render_model_card(config: AcrosConfig) -> str:
+def render_model_card(config: AcrosConfig, adapter: bool = False) -> str:
     return render_card(
         "acros.md",
         config.base_model,
         config.base_model_license,
         ["acros", "word-senses"],
-        library_name="transformers",
+        library_name="peft" if adapter else "transformers",
+        adapter=adapter,
         config=config,
     )

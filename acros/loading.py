@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from acros.adapters import adapter_base, merge_adapter
+
 DTYPES = ("float32", "bfloat16", "float16")
 
 
@@ -18,9 +20,25 @@ def read_config(name: str) -> Any:
     return AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
-def load_model(name: str, dtype: str = "float32", device: str | None = None) -> tuple[Any, Any]:
-    """The model, on the best device unless one is named, and its tokenizer."""
-    config, available = read_config(name), ["cpu"]
+def load_model(
+    name: str, dtype: str = "float32", device: str | None = None, base: str | None = None
+) -> tuple[Any, Any]:
+    """The model, on the best device unless one is named, and its tokenizer.
+
+    An adapter from `acros adapt` is merged into its base, or into `base` if that has moved.
+    """
+    try:
+        config = read_config(name)
+    except (OSError, ValueError):
+        if (recorded := adapter_base(name)) is None:
+            raise
+        if not base and (not recorded or (Path(recorded).is_absolute() and not Path(recorded).exists())):
+            raise FileNotFoundError(
+                f"the base of the adapter {name} is not at {recorded!r}; name it with `acros merge --base`"
+            ) from None
+        model, tokenizer = load_model(base or recorded, dtype, device)
+        return merge_adapter(model, name).eval(), tokenizer
+    available = ["cpu"]
     if torch.accelerator.is_available():
         kind = str(torch.accelerator.current_accelerator())
         available = [kind, *(f"{kind}:{index}" for index in range(torch.accelerator.device_count())), "cpu"]

@@ -17,7 +17,7 @@ class Result:
     """`metrics` maps a system (the model, a control or a method) to its figures.
 
     `rows` has one entry an item, with an `id` and `scores` by name. A row may also have `tokens`, if its scores are
-    losses summed over that many, or `human`, if its scores are to be correlated with that rating.
+    losses summed over that many (by name, if only some are), or `human`, if they are to be correlated with that rating.
     """
 
     task: str

@@ -1,4 +1,4 @@
-"""Is a difference between two systems real? Paired tests on the rows of results."""
+"""Is a difference between two systems real? Paired tests and intervals on the rows of results."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,8 @@ import numpy as np
 from scipy import stats
 
 from acros.results import Result
+
+PAPERS_SEED = 20260514
 
 
 def mcnemar(first: Sequence[float], second: Sequence[float]) -> float:
@@ -47,14 +49,26 @@ def compare(
     return Result(first.task, metrics, [], {"items": len(others), "resamples": resamples, "seed": seed})
 
 
+def average(results: Sequence[Result], resamples: int = 10_000, seed: int = PAPERS_SEED) -> Result:
+    """Each score's mean over results, such as one a language, whatever their sizes.
+
+    Its 95% interval resamples the items within each result: the paper's language-balanced bootstrap.
+    """
+    if len(tasks := {result.task for result in results}) != 1 or any(len(result.rows) < 2 for result in results):
+        raise ValueError(f"give results of one task, with two items or more each; these are of {', '.join(tasks)}")
+    names = [name for name in results[0].rows[0]["scores"] if all(name in r.rows[0]["scores"] for r in results)]
+    metrics = {name: _mean([_Column(result.rows, name) for result in results], resamples, seed) for name in names}
+    return Result(results[0].task, metrics, [], {"resamples": resamples, "seed": seed})
+
+
 class _Column:
     """One score of every row, and the figure that its task makes of some of them."""
 
     def __init__(self, rows: Sequence[dict[str, Any]], name: str) -> None:
         self.values = np.array([row["scores"][name] for row in rows], dtype=float)
-        self.tokens, self.human = (
-            np.array([r[key] for r in rows]) if key in rows[0] else None for key in ("tokens", "human")
-        )
+        tokens = [r["tokens"].get(name) if isinstance(r.get("tokens"), dict) else r.get("tokens") for r in rows]
+        self.tokens = None if tokens[0] is None else np.array(tokens)
+        self.human = np.array([row["human"] for row in rows]) if "human" in rows[0] else None
 
     def figure(self, items: Any) -> Any:
         if self.tokens is not None:
@@ -62,20 +76,31 @@ class _Column:
         return self.values[items].mean(-1) if self.human is None else spearman(self.values[items], self.human[items])
 
 
+def _interval(statistic: Any, samples: Sequence[Any], resamples: int, seed: int) -> dict[str, float]:
+    low, high = stats.bootstrap(
+        samples, statistic, n_resamples=resamples, batch=500, method="percentile", random_state=seed
+    ).confidence_interval
+    return {"low": float(low), "high": float(high)}
+
+
+def _mean(columns: Sequence[_Column], resamples: int, seed: int) -> dict[str, float]:
+    def mean(*samples: Any, axis: int = -1) -> Any:
+        return np.mean([column.figure(items.astype(int)) for column, items in zip(columns, samples, strict=True)], 0)
+
+    samples = [np.arange(len(column.values)) for column in columns]
+    return {"value": float(mean(*samples)), **(_interval(mean, samples, resamples, seed) if resamples else {})}
+
+
 def _difference(first: _Column, second: _Column, resamples: int, seed: int) -> dict[str, Any]:
     def difference(items: Any, axis: int = -1) -> Any:
         return second.figure(items.astype(int)) - first.figure(items.astype(int))
 
     items = np.arange(len(first.values))
-    low, high = stats.bootstrap(
-        (items,), difference, n_resamples=resamples, batch=500, method="percentile", random_state=seed
-    ).confidence_interval
     binary = np.isin([first.values, second.values], (0, 1)).all()
     return {
         "first": float(first.figure(items)),
         "second": float(second.figure(items)),
         "difference": float(difference(items)),
-        "low": float(low),
-        "high": float(high),
+        **_interval(difference, [items], resamples, seed),
         "mcnemar_p": mcnemar(first.values.tolist(), second.values.tolist()) if binary else None,
     }

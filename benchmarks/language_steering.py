@@ -9,8 +9,8 @@ from pathlib import Path
 import acros
 import langfir
 from acros.data import language_code
+from acros.judging import LanguageIdentifier, repetition
 from acros.loading import load_model
-from langfir.metrics import LanguageIdentifier, repetition
 
 METHODS = ("unsteered", "sae-free", "diffmean", "langfir")
 

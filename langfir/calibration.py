@@ -13,9 +13,9 @@ from dataclasses import replace
 from typing import Any
 
 from acros.data import read_rows
+from acros.judging import repetition
 from acros.samples import sample_path
 from langfir.generation import continue_texts
-from langfir.metrics import repetition
 from langfir.vector import SteeringVector
 
 DEPTHS = (0.5, 0.6, 0.7, 0.8)

@@ -1,6 +1,8 @@
 """Trainers for ACROS models, installed as `acros.trainer`."""
 
-from acros.trainer.arguments import InductionArguments
 from acros.trainer.induction import InductionTrainer
+from acros.trainer.induction_arguments import InductionArguments
+from acros.trainer.sensia import SensiaTrainer
+from acros.trainer.sensia_arguments import SensiaArguments
 
-__all__ = ["InductionArguments", "InductionTrainer"]
+__all__ = ["InductionArguments", "InductionTrainer", "SensiaArguments", "SensiaTrainer"]

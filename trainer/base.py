@@ -1,19 +1,23 @@
 """What a trainer of ACROS models does beside its loss: guard the run, log its terms, and publish no pickle."""
 
+import itertools
 import json
 import math
 import shutil
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import HfApi
 from torch import Tensor, nn
+from tqdm.auto import tqdm
 from transformers import Trainer, TrainerCallback, TrainerState
 from transformers.trainer_utils import TrainOutput
 
-from acros.trainer.checkpoints import check_same_run, checkpoint_folders, last_whole_checkpoint
+from acros.adapters import ADAPTER_FILES, MODEL_FILES, save_adapter
+from acros.trainer.checkpoints import check_same_run, checkpoint_folders, last_whole_checkpoint, saved_config
 
 UNPUBLISHED = ["*.pt", "*.pth", "*.bin", "checkpoint-*", "runs/*"]
 
@@ -22,6 +26,29 @@ def non_finite(what: str, step: int, output_dir: str) -> FloatingPointError:
     last = last_whole_checkpoint(output_dir)
     kept = f"the last good checkpoint is {last}" if last else "no checkpoint had been saved"
     return FloatingPointError(f"the {what} is not finite at step {step}; {kept}. Lower learning_rate, or use float32")
+
+
+def tokenizer_for(model: Any, given: Any) -> Any:
+    if given is None and model.tokenizer is None:
+        raise ValueError("the model came without a tokenizer; pass one as processing_class")
+    return model.tokenizer if given is None else given
+
+
+def set_length(args: Any, one_pass: Iterable[Any]) -> None:
+    """Turn epochs into steps, since the stream has no end. No more of the rows are read than the run will use."""
+    by_epoch = [name for name in ("eval", "save", "logging") if getattr(args, f"{name}_strategy") == "epoch"]
+    if args.max_steps > 0 and not by_epoch:
+        return
+    limit = next((steps for steps in (args.max_steps, args.step_limit) if steps > 0), None)
+    rows = itertools.islice(one_pass, limit and limit * args.rows_a_step)
+    count = sum(1 for _ in tqdm(rows, "Counting rows", unit=" rows", delay=2, disable=args.disable_tqdm))
+    if args.max_steps <= 0:
+        steps = max(1, math.ceil(count * args.num_train_epochs / args.rows_a_step))
+        args.max_steps = min(steps, limit or steps)
+    for name in by_epoch:
+        strategy = type(getattr(args, f"{name}_strategy"))
+        setattr(args, f"{name}_strategy", strategy("steps"))
+        setattr(args, f"{name}_steps", max(1, round(count / args.rows_a_step)))
 
 
 class _FiniteGradients(TrainerCallback):
@@ -62,7 +89,7 @@ class PathwayTrainer(Trainer):
         else:
             check_same_run(start, self.model.config, self.run_settings())
             self.state = TrainerState.load_from_json(str(Path(start, "trainer_state.json")))
-            self._earlier_runs = type(self.model.config).from_pretrained(start).training_runs[:-1]
+            self._earlier_runs = saved_config(start).get("training_runs", [])[:-1]
         if start and self.state.global_step == self.args.max_steps:  # Killed while finishing; no step is left.
             self._load_from_checkpoint(start)
             output = TrainOutput(self.state.global_step, math.nan, {})
@@ -76,6 +103,21 @@ class PathwayTrainer(Trainer):
         self.save_model()
         self.save_state()
         return output
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
+        ours = self.optimizer is None
+        optimizer = super().create_optimizer(*args, **kwargs)
+        if ours:
+            pathway = self.model.pathway
+            own_settings = [
+                (set(pathway.sense_network.parameters()), {"lr": self.args.sense_learning_rate}),
+                ({pathway.gate}, {"lr": self.args.gate_learning_rate, "weight_decay": 0.0}),
+            ]
+            for (members, settings), group in itertools.product(own_settings, list(optimizer.param_groups)):
+                if moved := [parameter for parameter in group["params"] if parameter in members]:
+                    group["params"] = [parameter for parameter in group["params"] if parameter not in members]
+                    optimizer.add_param_group({**group, **settings, "params": moved})
+        return optimizer
 
     def training_step(self, model: nn.Module, inputs: dict[str, Tensor], num_items_in_batch: Any = None) -> Tensor:
         self.results = {}  # They describe weights that are about to change.
@@ -113,9 +155,18 @@ class PathwayTrainer(Trainer):
             run = {"kind": self.kind, "settings": self.run_settings(), "results": self.run_results()}
             self.model.config.training_runs, self.model.card = [*self._earlier_runs, run], None
         folder = Path(output_dir or self.args.output_dir)
-        self.model.save_pretrained(folder, state_dict=state_dict)
+        self._save_weights(folder, state_dict)
         self.processing_class.save_pretrained(folder)
         (folder / "training_args.json").write_text(json.dumps(self.args.to_dict(), indent=2), encoding="utf-8")
+
+    def _save_weights(self, folder: Path, state_dict: dict[str, Tensor] | None) -> None:
+        if is_adapter := hasattr(self.model, "peft_config"):
+            save_adapter(self.model, folder, state_dict)
+        else:
+            self.model.save_pretrained(folder, state_dict=state_dict)
+        # An overwritten run of the other kind would be loaded in this one's place.
+        for stale in [path for name in (MODEL_FILES if is_adapter else ADAPTER_FILES) for path in folder.glob(name)]:
+            stale.unlink()
 
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         """Every save writes the model's own card, which the Trainer's generic one must not replace."""

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from acros.adapters import config_file
+
 WRITTEN = ("README.md", "*config.json", "*.safetensors", "tokenizer*", "*_acros.py", "train*.json", "checkpoint-*")
 SHAPE = ("base_model", "num_senses", "sense_intermediate_scale", "output_mode")
 
@@ -26,9 +28,13 @@ def last_whole_checkpoint(output_dir: str) -> Path | None:
     return None
 
 
+def saved_config(checkpoint: str) -> dict[str, Any]:
+    return json.loads(config_file(checkpoint).read_bytes())
+
+
 def check_same_run(checkpoint: str, config: Any, settings: dict[str, Any]) -> None:
     """Only the length may change: the optimizer's state would override the rest, and make the card false."""
-    saved = json.loads((Path(checkpoint) / "config.json").read_bytes())
+    saved = saved_config(checkpoint)
     run = (saved.get("training_runs") or [{"settings": {}, "results": {"steps": 0}}])[-1]
     now = {**{name: getattr(config, name) for name in SHAPE}, **settings}
     for name, value in {**{name: saved.get(name) for name in SHAPE}, **run["settings"]}.items():
@@ -46,7 +52,7 @@ def starting_checkpoint(output_dir: str, resume: str | bool | None, overwrite: b
     if Path(output_dir).is_file():
         raise NotADirectoryError(f"output_dir {output_dir} is a file; give a folder")
     last = last_whole_checkpoint(output_dir)
-    finished = (Path(output_dir) / "config.json").exists()
+    finished = config_file(output_dir).exists()
     if str(resume).lower() in ("true", "last"):
         if last is None:
             raise FileNotFoundError(f"{output_dir} has no whole checkpoint to resume; drop --resume_from_checkpoint")

@@ -20,3 +20,12 @@ def collate_rows(rows: list[Row]) -> dict[str, Tensor]:
         "attention_mask": pad_sequence([torch.ones_like(row) for row in ids], batch_first=True),
         "labels": input_ids.masked_fill(position_ids == 0, IGNORE),
     }
+
+
+def collate_pairs(pairs: list[list[list[int]]]) -> dict[str, Tensor]:
+    """Three of (2P,T), sources then targets, with labels for the targets alone; and `keys` (P,2), their hashes."""
+    batch = collate_rows([[sentence] for side in zip(*pairs, strict=True) for sentence in side])
+    batch["labels"][: len(pairs)] = IGNORE
+    del batch["position_ids"]
+    # A tuple of integers has the same hash in every process, unlike a string.
+    return {**batch, "keys": torch.tensor([[hash(tuple(sentence)) for sentence in pair] for pair in pairs])}

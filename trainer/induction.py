@@ -4,24 +4,21 @@ Shapes: B batch, T tokens, N tokens that have a label, D width.
 """
 
 import copy
-import itertools
-import math
 import warnings
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 from transformers import EvalPrediction, PreTrainedTokenizerBase
 
 from acros.batching import context_length
 from acros.data import read_texts
 from acros.reading import position_blocks, require_senses, token_losses
 from acros.trainer import initialisation
-from acros.trainer.arguments import InductionArguments
-from acros.trainer.base import PathwayTrainer
+from acros.trainer.base import PathwayTrainer, set_length, tokenizer_for
 from acros.trainer.blockwise import blockwise_sum
 from acros.trainer.collators import IGNORE, collate_rows
+from acros.trainer.induction_arguments import InductionArguments
 from acros.trainer.losses import clm_loss, distillation_loss, diversity_loss
 from acros.trainer.rows import Row, TokenRows
 from modeling_acros import Head, head_input
@@ -56,14 +53,12 @@ class InductionTrainer(PathwayTrainer):
         args = InductionArguments("acros-induction") if args is None else args
         _check(model, args)
         self.args = args = copy.copy(args)  # Its length and packing are about to follow this model and this text.
-        self.processing_class = processing_class if processing_class is not None else model.tokenizer
-        if self.processing_class is None:
-            raise ValueError("the model came without a tokenizer; pass one as processing_class")
+        self.processing_class = tokenizer_for(model, processing_class)
         args.max_length = min(args.max_length, context_length(model) or args.max_length)
         args.packing = args.packing and not args.train_backbone and model.can_pack(args.max_length)
         rows = None if train_dataset is None else self._rows(train_dataset)
         if rows is not None:
-            self._set_length(rows)
+            set_length(args, rows.one_pass())
         self.teacher = copy.deepcopy(model.backbone).eval().to(args.device) if args.train_backbone else None
         self.teacher_logits_of = model.logits_of if self.teacher is None else Head(self.teacher)
         model.requires_grad_(False)
@@ -128,26 +123,11 @@ class InductionTrainer(PathwayTrainer):
     def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
         return super().evaluate(None if eval_dataset is None else self._eval_rows(eval_dataset), *args, **kwargs)
 
-    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
-        ours = self.optimizer is None
-        optimizer = super().create_optimizer(*args, **kwargs)
-        if ours:
-            pathway = self.model.pathway
-            own_settings = [
-                (set(pathway.sense_network.parameters()), {"lr": self.args.sense_learning_rate}),
-                ({pathway.gate}, {"lr": self.args.gate_learning_rate, "weight_decay": 0.0}),
-            ]
-            for (members, settings), group in itertools.product(own_settings, list(optimizer.param_groups)):
-                if moved := [parameter for parameter in group["params"] if parameter in members]:
-                    group["params"] = [parameter for parameter in group["params"] if parameter not in members]
-                    optimizer.add_param_group({**group, **settings, "params": moved})
-        return optimizer
-
     def run_settings(self) -> dict[str, Any]:
         return {
             "data": str(self.train_dataset.texts),
             "sense_init": self.started_from,
-            "rows_a_step": self._rows_a_step(),
+            "rows_a_step": self.args.rows_a_step,
             "backbone_dtype": str(self.model.backbone.dtype).removeprefix("torch."),
             **{name: getattr(self.args, name) for name in CARD_SETTINGS},
         }
@@ -193,26 +173,6 @@ class InductionTrainer(PathwayTrainer):
         if not rows:
             raise ValueError("the held-out text has no document of two tokens or more; give longer texts")
         return rows
-
-    def _rows_a_step(self) -> int:
-        return self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
-
-    def _set_length(self, stream: TokenRows) -> None:
-        """Turn epochs into steps, since the stream has no end. No more of the text is read than the run will use."""
-        args, rows_a_step = self.args, self._rows_a_step()
-        by_epoch = [name for name in ("eval", "save", "logging") if getattr(args, f"{name}_strategy") == "epoch"]
-        if args.max_steps > 0 and not by_epoch:
-            return
-        limit = next((steps for steps in (args.max_steps, args.step_limit) if steps > 0), None)
-        rows = itertools.islice(stream.one_pass(), limit and limit * rows_a_step)
-        count = sum(1 for _ in tqdm(rows, "Counting rows", unit=" rows", delay=2, disable=args.disable_tqdm))
-        if args.max_steps <= 0:
-            steps = max(1, math.ceil(count * args.num_train_epochs / rows_a_step))
-            args.max_steps = min(steps, limit or steps)
-        for name in by_epoch:
-            strategy = type(getattr(args, f"{name}_strategy"))
-            setattr(args, f"{name}_strategy", strategy("steps"))
-            setattr(args, f"{name}_steps", max(1, round(count / rows_a_step)))
 
 
 def _check(model: Any, args: Any) -> None:

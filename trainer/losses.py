@@ -1,6 +1,6 @@
-"""The paper's losses, one function an equation. Each is summed over its N tokens; the trainer divides.
+"""The paper's losses, one function an equation. Those over tokens are sums; the trainer divides.
 
-Shapes: N tokens, K senses, D width, V vocabulary.
+Shapes: N tokens, P pairs, K senses, D width, V vocabulary.
 """
 
 import torch
@@ -10,9 +10,9 @@ from torch import Tensor
 from acros.geometry import mean_over_pairs, sense_cosines
 
 
-def clm_loss(logits: Tensor, labels: Tensor) -> Tensor:
+def clm_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
     """Equation 6: next-token cross-entropy of logits (N,V) against labels (N,)."""
-    return F.cross_entropy(logits.float(), labels, reduction="sum")
+    return F.cross_entropy(logits.float(), labels, reduction="sum", label_smoothing=smoothing)
 
 
 def distillation_loss(logits: Tensor, teacher_logits: Tensor, temperature: float) -> Tensor:
@@ -25,3 +25,13 @@ def distillation_loss(logits: Tensor, teacher_logits: Tensor, temperature: float
 def diversity_loss(senses: Tensor, counts: Tensor) -> Tensor:
     """Equation 7: the mean squared cosine between a token's senses (N,K,D), each token taken `counts` (N,) times."""
     return (mean_over_pairs(sense_cosines(senses).square()) * counts).sum()
+
+
+def info_nce(sources: Tensor, targets: Tensor, temperature: float, alike: Tensor) -> Tensor:
+    """SENSIA's symmetric InfoNCE, as a mean over pairs of unit vectors (P,D).
+
+    `alike` (P,P) marks pairs that share a sentence, which are no negatives of each other.
+    """
+    own = torch.arange(len(sources), device=sources.device)
+    scores = (sources.float() @ targets.float().T / temperature).masked_fill(alike & (own[:, None] != own), -torch.inf)
+    return (F.cross_entropy(scores, own) + F.cross_entropy(scores.T, own)) / 2

@@ -7,10 +7,10 @@ from typing import Any
 from transformers import set_seed
 
 from acros.cli.dispatch import Parser
-from acros.cli.options import file_options
+from acros.cli.options import TrainingInputs, file_options
 from acros.data import read_texts
 from acros.data.holdout import hold_out
-from acros.loading import DTYPES, read_config
+from acros.loading import read_config
 from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.arguments import option
 from acros.trainer.estimate import dry_run
@@ -18,21 +18,15 @@ from modeling_acros import AcrosForCausalLM
 
 
 @dataclass
-class Inputs:
+class Inputs(TrainingInputs):
     model: str = option("HuggingFaceTB/SmolLM2-135M", "A decoder's Hub id or folder, or an ACROS model to train on.")
     data: str | None = option(None, "A txt, JSONL, CSV, TSV or Parquet file, or a Hub dataset's id.")
     eval_data: str | None = option(None, "Held-out text. By default, up to 64 documents are taken out of --data.")
     text_column: str | None = option(None, "The column that holds the text.")
-    dataset_config: str | None = option(None, "A Hub dataset's configuration.")
-    split: str = option("train", "A Hub dataset's split.")
-    encoding: str | None = option(None, "The files' encoding, if it is not Unicode.")
-    delimiter: str | None = option(None, "A table's separator, if it is not detected.")
     num_senses: int | None = option(None, "K, the senses of each token; 32 for a new pathway.")
     sense_intermediate_scale: int | None = option(None, "The sense network's hidden width, in embeddings; 4 if new.")
     backpack: str | None = option(None, "Train the paper's Backpack control instead: continued, distilled or frozen.")
-    dry_run: bool = option(False, "Time a few steps, estimate the run's time and memory, and save nothing.")
     init_only: bool = option(False, "Save the pathway as it is before training, to see what training adds.")
-    dtype: str | None = option(None, "The backbone's dtype: float32, or bfloat16 under --bf16, by default.")
 
 
 def induce(argv: Sequence[str] | None, **defaults: Any) -> InductionTrainer | None:
@@ -55,8 +49,7 @@ def _prepare(inputs: Inputs, args: InductionArguments) -> InductionTrainer:
     """Flags, text and output folder are checked before the model is loaded."""
     if inputs.data is None:
         raise ValueError("no text to train on; pass --data with a file or a Hub dataset's id")
-    if inputs.dtype not in (None, *DTYPES):
-        raise ValueError(f"--dtype {inputs.dtype}; use one of {', '.join(DTYPES)}")
+    dtype = inputs.backbone_dtype(bool(args.bf16))
     if inputs.backpack not in (None, "continued", "distilled", "frozen"):
         raise ValueError(f"--backpack {inputs.backpack}; use continued, distilled or frozen")
     args.train_backbone = args.train_backbone or inputs.backpack in ("continued", "distilled")
@@ -69,7 +62,7 @@ def _prepare(inputs: Inputs, args: InductionArguments) -> InductionTrainer:
     texts, held_out = (texts, read_texts(inputs.eval_data, **reading)) if inputs.eval_data else hold_out(texts)
 
     set_seed(args.seed)
-    model = _load(inputs, inputs.dtype or ("bfloat16" if args.bf16 else "float32"))
+    model = _load(inputs, dtype)
     return InductionTrainer(model, args, train_dataset=texts, eval_dataset=held_out or None)
 
 

@@ -2,10 +2,32 @@
 
 import argparse
 import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from acros.data import Pairs, read_parallel
 from acros.loading import DTYPES, load_model
+
+
+def _flag(default: Any, help: str) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
+@dataclass
+class TrainingInputs:
+    dataset_config: str | None = _flag(None, "A Hub dataset's configuration.")
+    split: str = _flag("train", "A Hub dataset's split.")
+    encoding: str | None = _flag(None, "The files' encoding, if it is not Unicode.")
+    delimiter: str | None = _flag(None, "A table's separator, if it is not detected.")
+    dry_run: bool = _flag(False, "Time a few steps, estimate the run's time and memory, and save nothing.")
+    dtype: str | None = _flag(None, "A frozen backbone's dtype: float32, or bfloat16 under --bf16, by default.")
+
+    def backbone_dtype(self, bf16: bool) -> str:
+        if self.dtype not in (None, *DTYPES):
+            raise ValueError(f"--dtype {self.dtype}; use one of {', '.join(DTYPES)}")
+        return self.dtype or ("bfloat16" if bf16 else "float32")
 
 
 def positive(text: str) -> int:
@@ -31,6 +53,12 @@ def add_file_flags(parser: argparse.ArgumentParser) -> None:
 
 def file_options(flags: Any) -> dict[str, Any]:
     return {"column": flags.text_column, "encoding": flags.encoding, "delimiter": flags.delimiter}
+
+
+def pairs_from(data: Sequence[str], flags: Any, **options: Any) -> Pairs:
+    if len(data) > 2:
+        raise ValueError(f"{len(data)} files were given; give two aligned files, or one table")
+    return read_parallel(*data, columns=flags.columns, encoding=flags.encoding, delimiter=flags.delimiter, **options)
 
 
 def add_word_flags(parser: argparse.ArgumentParser, occurrence: int = 0) -> None:

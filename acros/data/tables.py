@@ -6,7 +6,8 @@ import contextlib
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from . import files
 from .columns import Columns, Row, pick, select
@@ -58,7 +59,7 @@ def read_rows(
     kind = table_format(path)
     if kind == "parquet":
         return _read_parquet(path, wanted)
-    if kind == "json" or (kind is None and delimiter is None and _starts_like_json(path, encoding)):
+    if kind == "json" or (kind is None and delimiter is None and starts_like_json(path, encoding)):
         return select(read_json_values(path, encoding, list_rows=len(columns) > 1), wanted, f"{path}, line")
     return read_delimited(path, wanted, encoding, delimiter, comment)
 
@@ -71,11 +72,20 @@ def table_format(path: files.StrPath) -> str | None:
     return _FORMATS.get(files.extension(path))
 
 
-def _starts_like_json(path: files.StrPath, encoding: str | None) -> bool:
+def starts_like_json(path: files.StrPath, encoding: str | None) -> bool:
     return bool(re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[?\s*"', next(files.read_chunks(path, encoding))))
 
 
 def _read_parquet(path: files.StrPath, columns: Columns) -> Iterator[Row]:
+    with open_parquet(path) as (names, records):
+        indices = columns.locate(names, str(path))
+        for number, record in records([names[index] for index in indices if index is not None]):
+            yield Row(number, pick([record.get(name) for name in names], indices))
+
+
+@contextlib.contextmanager
+def open_parquet(path: files.StrPath) -> Iterator[tuple[list[str], Callable[[list[str]], Iterator[tuple[int, Any]]]]]:
+    """The file's column names, and a function from some of them to its numbered records."""
     import pyarrow
     import pyarrow.parquet
 
@@ -89,11 +99,12 @@ def _read_parquet(path: files.StrPath, columns: Columns) -> Iterator[Row]:
             # Buffered reads keep a huge row group out of memory.
             table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             names = [name for name in table.schema_arrow.names if not name.startswith("__index_level_")]  # pandas
-            indices = columns.locate(names, str(path))
-            chosen = [names[index] for index in indices if index is not None]
-            batches = table.iter_batches(batch_size=256, columns=chosen, use_threads=False)
-            for number, record in enumerate((record for batch in batches for record in batch.to_pylist()), 1):
-                yield Row(number, pick([record.get(name) for name in names], indices))
+
+            def records(chosen: list[str]) -> Iterator[tuple[int, Any]]:
+                batches = table.iter_batches(batch_size=256, columns=chosen, use_threads=False)
+                return enumerate((record for batch in batches for record in batch.to_pylist()), 1)
+
+            yield names, records
         except (pyarrow.ArrowException, OSError) as error:
             cause = " ".join(str(error).split())
             raise ValueError(f"{path} is truncated, damaged or not Parquet ({cause}); fetch it again") from None

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import itertools
 import json
-import os
 import reprlib
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import files, hub
+from . import files
 from .columns import Columns, Row, select
+from .records import dataset_from
 from .tables import read_rows, table_format
 
 TEXT_COLUMNS = ("text", "sentence", "content", "document")
@@ -84,31 +83,13 @@ def read_texts(
     if isinstance(source, Texts):
         return source
     columns = Columns([TEXT_COLUMNS if column is None else (column,)], only_column=column is None, flag=_FLAG)
-    if isinstance(source, str) and (name := hub.dataset_id(source)):
-        description = f"{name} ({config_name}, {split})" if config_name else f"{name} ({split})"
-        return _from_items(hub.stream_dataset(name, config_name, split), columns, description)
-    if isinstance(source, (str, os.PathLike)):
-        return _from_file(source, columns, encoding, delimiter)
-    datasets = sys.modules.get("datasets")  # if it was never imported, the source is not one of its objects
-    if datasets and isinstance(source, (datasets.DatasetDict, datasets.IterableDatasetDict)):
-        if split not in source:
-            raise ValueError(f"split={split!r}, but this dataset has {', '.join(map(str, source))}; use one of these")
-        source = source[split]
-    if datasets and isinstance(source, (datasets.Dataset, datasets.IterableDataset)):
-        return _from_items(source, columns, f"a datasets.{type(source).__name__}")
-    # Looping over a dict or a DataFrame gives its column names, which would pass for documents.
-    if isinstance(source, (Mapping, bytes)) or hasattr(source, "columns") or not isinstance(source, Iterable):
-        raise ValueError(
-            f"cannot read texts from a {type(source).__name__}; pass a path, a dataset id, or a list of strings "
-            "such as table['text']"
-        )
-    return _from_items(source, columns, f"a Python {type(source).__name__}")
+    items, description = dataset_from(source, split, config_name)
+    if isinstance(items, Path):
+        return _from_file(items, columns, encoding, delimiter)
+    return _from_items(items, columns, description)
 
 
-def _from_file(source: files.StrPath, columns: Columns, encoding: str | None, delimiter: str | None) -> Texts:
-    if "://" in os.fspath(source):
-        raise FileNotFoundError(f"no such file: {source}; download it first, or give a dataset id such as owner/name")
-    path = Path(source).expanduser().absolute()  # a later chdir must not change the corpus
+def _from_file(path: Path, columns: Columns, encoding: str | None, delimiter: str | None) -> Texts:
     kind = table_format(path)
     rows: Callable[[], Iterator[Row]] = partial(_line_rows, path, encoding)
     if kind or delimiter is not None or not columns.only_column or _holds_json_lines(path, encoding):

@@ -38,6 +38,8 @@ def read_cases(path: str | os.PathLike[str], split: str = "test") -> list[Case]:
 
     Targets that are marked problematic, or do not occur exactly once in their sentence, are left out.
     """
+    if split not in ("test", "dev"):
+        raise ValueError(f"split={split!r}; use test or dev")
     data = next(Path(path).glob("coinco.xml*"), Path(path, "coinco.xml")) if Path(path).is_dir() else Path(path)
     wanted, cases = {line.strip() for line in read_lines(data.with_name(f"{split}set-tokenIDs.txt"))}, []
     for element in read_elements(data, "sent"):

@@ -8,11 +8,11 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 import langfir
+from acros.judging import repetition
 from langfir import calibration
 from langfir.activations import Residuals, ordinary_tokens, random_sequences, read_residuals
 from langfir.blocks import changing_output
 from langfir.discovery import find_direction
-from langfir.metrics import repetition
 from langfir.sae import layer_of_hook
 from support.tiny import FAMILIES, sentences, tiny_acros, tiny_backbone, tiny_tokenizer, tiny_vector
 

@@ -36,3 +36,11 @@ def plain_loss(model, input_ids, attention_mask, alpha=0.5, tau=2.0, diversity_w
     cosines = torch.einsum("bktd,bltd->btkl", unit, unit) * (1 - torch.eye(num_senses))
     diversity = cosines.square().sum((-2, -1)) / (num_senses * (num_senses - 1))
     return ((alpha * clm + (1 - alpha) * tau**2 * kd + diversity_weight * diversity) * mask).sum() / mask.sum()
+
+
+def plain_sentence_vectors(model, ids):
+    """SENSIA's context and sense vectors of one unpadded sentence, (T,)."""
+    output = model(ids[None], output_senses=True, output_states=True, use_cache=False)
+    mixtures = output.sense_weights[0] @ output.senses[0]  # (K,T,D)
+    pooled = ((mixtures.norm(dim=-1, keepdim=True) / 0.7).softmax(0) * mixtures).sum(0).mean(0)
+    return [vector / vector.norm() for vector in (output.final_states[0, -1], pooled)]

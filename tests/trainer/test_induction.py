@@ -5,12 +5,13 @@ import pytest
 import torch
 from datasets import Dataset
 from torch.testing import assert_close
-from transformers import AutoModelForCausalLM, TrainerCallback
+from transformers import AutoModelForCausalLM
 
 import modeling_acros
 from acros import reading
 from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.collators import collate_rows
+from support.callbacks import At, kill
 from support.plain import plain_loss
 from support.tiny import prose, random_ids, tiny_acros, with_lora
 
@@ -29,19 +30,6 @@ def trained_weights(folder, **options):
     trainer = make_trainer(folder, **options)
     trainer.train()
     return trainer.model.state_dict()
-
-
-class At(TrainerCallback):
-    def __init__(self, step, action):
-        self.step, self.action = step, action
-
-    def on_step_begin(self, args, state, control, model, **kwargs):
-        if state.global_step == self.step:
-            self.action(model)
-
-
-def kill(model):
-    raise KeyboardInterrupt
 
 
 @pytest.mark.parametrize("family", ["llama", "neox", "opt-narrow"])

@@ -14,6 +14,7 @@ from acros.cli import main
 from acros.samples import sample_path
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+TORCHRUN = ["torch.distributed.run", "--nproc_per_node", 2, "--master_addr", "127.0.0.1", "--master_port"]
 STREAMED = """
 import datasets, runpy, sys
 from acros.samples import sample_path
@@ -26,6 +27,12 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def run_module(*words):
+    run = subprocess.run([sys.executable, "-m", *map(str, words)], capture_output=True, text=True, timeout=200)
+    assert run.returncode == 0, run.stderr[-3000:]
+    return run.stdout
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
@@ -49,22 +56,28 @@ def test_two_processes_equal_one(launcher, backbone_folder, tmp_path):
 
     script, port = [EXAMPLES / "run_induction.py"], free_port()
     if launcher == "torchrun":
-        launch = ["torch.distributed.run", "--nproc_per_node", 2, "--master_addr", "127.0.0.1", "--master_port", port]
+        launch = [*TORCHRUN, port]
     else:
         (tmp_path / "streamed.py").write_text(STREAMED)
         script = [tmp_path / "streamed.py", *script, "--data", "someone/corpus"]
         # Without MPI, accelerate starts several local processes only through this flag. They run on the CPU.
         launch = ["accelerate.commands.launch", "--multi_gpu", "--num_processes", 2, "--main_process_port", port]
     two = [*flags, "--per_device_train_batch_size", 2, "--output_dir", tmp_path / "two"]
-    run = subprocess.run(
-        [sys.executable, "-m", *map(str, [*launch, *script, *two])], capture_output=True, text=True, timeout=200
-    )
-    assert run.returncode == 0, run.stderr[-3000:]
-    assert run.stdout.count("Gate:") == 1
+    assert run_module(*launch, *script, *two).count("Gate:") == 1
     assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("one", "two")))
     cards = [(tmp_path / name / "README.md").read_text().splitlines() for name in ("one", "two")]
     one, two = ([line for line in card if "perplexity" in line or "rows_a_step" in line] for card in cards)
     assert one == two and len(one) == 3
+
+
+def test_two_processes_share_their_negatives(acros_folder, tmp_path):
+    """Through all three phases, with enough pairs that a process reads its batch in several passes."""
+    flags = ["--model", acros_folder, "--max_steps", 4, "--max_length", 128, "--optim", "sgd", "--learning_rate", 0.1]
+    one = [*flags, "--data", sample_path("sentences.tsv"), "--columns", "en", "id", "--output_dir", tmp_path / "one"]
+    main(["adapt", *map(str, [*one, "--per_device_train_batch_size", 16])])
+    two = [*flags, "--per_device_train_batch_size", 8, "--output_dir", tmp_path / "two"]
+    assert run_module(*TORCHRUN, free_port(), EXAMPLES / "run_sensia.py", *two).count("before -> after") == 1
+    assert_close(*(load_file(tmp_path / name / "model.safetensors") for name in ("one", "two")))
 
 
 def test_the_four_gpu_configuration_is_one_that_accelerate_reads():

@@ -1,4 +1,4 @@
-"""Judge steered text: is it in the language, and does it repeat itself?"""
+"""Judge text: is it in the language, and does it repeat itself?"""
 
 from collections.abc import Hashable, Sequence
 from pathlib import Path
@@ -11,9 +11,13 @@ from acros.extras import require
 CONFIDENCE = 0.5
 
 
+def ngrams(items: Sequence[Hashable], n: int) -> list[tuple[Hashable, ...]]:
+    return [tuple(items[start : start + n]) for start in range(len(items) - n + 1)]
+
+
 def repetition(items: Sequence[Hashable], n: int = 3) -> float:
     """The share of the n-grams of `items` (words, say) that repeat an earlier one."""
-    grams = [tuple(items[start : start + n]) for start in range(len(items) - n + 1)]
+    grams = ngrams(items, n)
     return 1 - len(set(grams)) / len(grams) if grams else 0.0
 
 

@@ -1,0 +1,19 @@
+"""Average results of `acros eval` over languages, each counting alike, with bootstrap intervals."""
+
+from collections.abc import Sequence
+
+from acros.cli.dispatch import Parser
+from acros.cli.options import positive
+from acros.results import Result
+from acros.stats import PAPERS_SEED, average
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(prog="acros average", description=__doc__)
+    parser.add_argument("results", nargs="+", help="One JSON file a language, all of one task.")
+    parser.add_argument("--resamples", type=positive, default=10_000, help="Of each language's items.")
+    parser.add_argument("--seed", type=int, default=PAPERS_SEED, help="For the bootstrap.")
+    flags = parser.parse_args(argv)
+
+    result = average([Result.load(path) for path in flags.results], flags.resamples, flags.seed)
+    print(f"{result}\nlow and high bound the 95% interval")

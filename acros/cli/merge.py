@@ -1,0 +1,24 @@
+"""Merge a LoRA adapter from `acros adapt` into its base, as a checkpoint that loads by trust_remote_code."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from acros.adapters import adapter_base
+from acros.cli.dispatch import Parser
+from acros.loading import load_model
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(prog="acros merge", description=__doc__)
+    parser.add_argument("adapter", help="Its folder or Hub id.")
+    parser.add_argument("output", help="A new folder.")
+    parser.add_argument("--base", help="The model that it was trained on, if that has moved.")
+    flags = parser.parse_args(argv)
+
+    output = Path(flags.output)
+    if output.is_file() or (output.is_dir() and any(output.iterdir())):
+        raise FileExistsError(f"{output} is not empty; give a new folder")
+    if adapter_base(flags.adapter) is None:
+        raise ValueError(f"{flags.adapter} is not an adapter; give the output of `acros adapt --backbone lora`")
+    load_model(flags.adapter, device="cpu", base=flags.base)[0].save_pretrained(output)
+    print(f"saved to {output}")

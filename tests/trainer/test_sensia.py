@@ -1,0 +1,156 @@
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM
+
+from acros.loading import load_model
+from acros.trainer import SensiaArguments, SensiaTrainer, sensia
+from acros.trainer.collators import collate_pairs
+from acros.trainer.losses import info_nce
+from acros.trainer.phases import phase_at
+from support.callbacks import At, kill
+from support.plain import plain_sentence_vectors
+from support.tiny import random_ids, sentences, tiny_acros, tiny_backbone
+
+PAIRS = [(a[: 20 + 2 * n], b[: 44 - n]) for n, (a, b) in enumerate(zip(sentences("en"), sentences("id"), strict=True))]
+
+
+def make_trainer(folder, model=None, pairs=PAIRS, held_out=None, callbacks=None, **options):
+    defaults = {"max_steps": 6, "per_device_train_batch_size": 4, "warmup_steps": 0, "disable_tqdm": True}
+    args = SensiaArguments(str(folder), **{**defaults, **options})
+    return SensiaTrainer(model or tiny_acros(), args, train_dataset=pairs, eval_dataset=held_out, callbacks=callbacks)
+
+
+def weights(model):
+    return {name: value.clone() for name, value in model.state_dict().items()}
+
+
+def trained_weights(folder, **options):
+    trainer = make_trainer(folder, **options)
+    trainer.train()
+    return weights(trainer.model)
+
+
+@pytest.mark.parametrize(("family", "mode"), [("llama", "residual"), ("opt-narrow", "residual"), ("neox", "backpack")])
+def test_loss_and_gradients_equal_the_equations_on_each_sentence_alone(tmp_path, monkeypatch, family, mode):
+    """The sentences hold token 0, which is also the padding."""
+    monkeypatch.setitem(sensia.TOKENS_A_PASS, "cpu", 24)
+    trainer = make_trainer(tmp_path, tiny_acros(family, output_mode=mode))
+    model = trainer.model.eval()
+    pairs = [[[*random_ids(n, seed=n).tolist(), 0] for n in lengths] for lengths in ((3, 11), (9, 4), (6, 7))]
+    fast = trainer.compute_loss(model, collate_pairs(pairs))
+
+    sides = [[plain_sentence_vectors(model, torch.tensor(ids)) for ids in side] for side in zip(*pairs, strict=True)]
+    plain = 0
+    for kind, (weight, temperature) in enumerate([(0.45, 0.07), (0.55, 0.05)]):
+        source, target = (torch.stack([vectors[kind] for vectors in side]) for side in sides)
+        scores, own = source @ target.T / temperature, torch.arange(3)
+        plain = plain + weight * (F.cross_entropy(scores, own) + F.cross_entropy(scores.T, own)) / 2
+    logits = torch.cat([model(torch.tensor([target])).logits[0, :-1] for _, target in pairs])
+    labels = torch.tensor([token for _, target in pairs for token in target[1:]])
+    plain = (plain + 0.02 * F.cross_entropy(logits, labels, label_smoothing=0.05)) / 1.02
+    assert_close(fast, plain)
+    gradients = (torch.autograd.grad(loss, list(model.parameters())) for loss in (fast, plain))
+    assert_close(*gradients, atol=2e-4, rtol=1e-3)
+
+
+def test_the_phases_follow_the_papers_schedule():
+    def at(progress, *losses):
+        phase = phase_at(progress, 0.2, 0.5, *losses)
+        return phase.name, pytest.approx([*phase.weights.values(), *phase.temperatures.values()])
+
+    assert at(0) == ("alignment", [0.45 / 1.02, 0.55 / 1.02, 0.02 / 1.02, 0.07, 0.05])
+    assert at(0.2) == ("joint", [0.4, 0.4, 0.2, 0.04, 0.03])
+    assert at(0.35) == ("joint", [0.275, 0.275, 0.45, 0.04, 0.03])
+    assert at(0.5) == ("polish", [0.15, 0.15, 0.7, 0.04, 0.03]) == at(0.99)
+    assert at(0, ["lm"]) == ("alignment", [0, 0, 1, 0.07, 0.05])
+
+
+def test_a_repeated_sentence_is_no_negative():
+    keys = collate_pairs([[[1, 2], [3, 4]], [[1, 2], [5, 6]], [[7, 8], [9, 9]]])["keys"]
+    alike, same = (keys[:, None] == keys).any(-1), torch.ones(3, 1)
+    assert_close(info_nce(same, same, 1.0, alike).item(), (2 * math.log(2) + math.log(3)) / 3)
+
+
+def test_accumulation_averages_its_batches(tmp_path):
+    options = {"losses": "lm", "optim": "sgd", "learning_rate": 0.1, "max_steps": 2}
+    parts = trained_weights(tmp_path / "a", per_device_train_batch_size=2, gradient_accumulation_steps=2, **options)
+    assert_close(parts, trained_weights(tmp_path / "b", **options))
+
+
+@pytest.mark.parametrize("backbone", ["full", "lora", "frozen"])
+def test_the_senses_move_until_polish_and_the_backbone_as_asked(tmp_path, backbone):
+    seen = {}
+    callbacks = [At(step, lambda model, step=step: seen.update({step: weights(model)})) for step in (0, 3)]
+    end = trained_weights(tmp_path, backbone=backbone, weight_decay=0.1, callbacks=callbacks)
+
+    def moved(before, after, part):
+        return any(part in name and not torch.equal(before[name], after[name]) for name in before)
+
+    for part in ("sense_network", "contextualization"):
+        assert moved(seen[0], seen[3], part) and not moved(seen[3], end, part)
+    assert moved(seen[3], end, "backbone") == (backbone != "frozen")
+    assert moved(seen[0], end, "embed_tokens") == (backbone == "full")
+
+
+@pytest.mark.parametrize(("killed_at", "backbone"), [(3, "full"), (9, "full"), (3, "lora"), (9, "lora")])
+def test_resuming_before_and_inside_polish_equals_an_unbroken_run(tmp_path, killed_at, backbone):
+    options = {"max_steps": 12, "save_steps": 2, "backbone": backbone}
+    unbroken = trained_weights(tmp_path / "a", **options)
+    with pytest.raises(KeyboardInterrupt):
+        trained_weights(tmp_path / "b", callbacks=[At(killed_at, kill)], **options)
+    assert_close(trained_weights(tmp_path / "b", resume_from_checkpoint="last", **options), unbroken, rtol=0, atol=0)
+
+
+def test_training_aligns_the_pairs_and_logs_each_part(tmp_path):
+    trainer = make_trainer(
+        tmp_path, held_out=[("Apart.", "Terpisah."), ("Too.", "Juga.")], max_steps=60, learning_rate=3e-3
+    )
+    before = trainer.evaluate(PAIRS)
+    trainer.train()
+    after = trainer.evaluate(PAIRS)
+    assert max(before["eval_context_r1"], before["eval_sense_r1"]) < 0.4
+    assert min(after["eval_context_r1"], after["eval_sense_r1"]) > 0.6
+    assert after["eval_target_perplexity"] < before["eval_target_perplexity"] / 2
+    logs = [log for log in trainer.state.log_history if "loss" in log]
+    assert [log["phase"] for log in logs] == [1, 2, 2, 3, 3, 3]
+    assert {"context_loss", "sense_loss", "lm_loss"} <= set(logs[0])
+    card = (tmp_path / "README.md").read_text(encoding="utf-8")
+    assert "unadapted_sense_r1" in card and "eval_source_perplexity" in card and "kept 20 of 20" in card
+
+
+def test_a_lora_run_saves_a_small_adapter_that_merges(tmp_path, acros_folder):
+    model = AutoModelForCausalLM.from_pretrained(acros_folder)
+    trainer = make_trainer(tmp_path, model, backbone="lora", lora_rank=2, learning_rate=1e-2)
+    trainer.train()
+    size = (tmp_path / "adapter_model.safetensors").stat().st_size
+    assert size < (acros_folder / "model.safetensors").stat().st_size / 5
+    ids, merged = random_ids(2, 7), load_model(str(tmp_path))[0]
+    assert_close(merged(ids).logits, trainer.model(ids).logits, atol=1e-3, rtol=1e-3)
+    assert not torch.allclose(merged(ids).logits, load_model(str(acros_folder))[0](ids).logits, atol=0.1)
+    assert [run["kind"] for run in merged.config.training_runs] == ["sensia"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"backbone": "half"}, "full, lora, frozen"),
+        ({"losses": "context,words"}, "context,sense,lm"),
+        ({"alignment_share": 0.6}, "more than 1"),
+        ({"per_device_train_batch_size": 1}, "no negatives"),
+        ({"language_id": "lid.ftz"}, "target_language"),
+        ({"target_language": "Indonesian"}, "not a language code"),
+        ({"held_out": PAIRS[:1]}, "2 held-out pairs"),
+    ],
+)
+def test_bad_settings_are_refused(tmp_path, options, message):
+    with pytest.raises(ValueError, match=message):
+        make_trainer(tmp_path, **options)
+
+
+def test_a_plain_decoder_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="acros induce"):
+        make_trainer(tmp_path, tiny_backbone())

@@ -1,0 +1,69 @@
+"""The settings of induction."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from acros.trainer.arguments import PathwayArguments, from_preset, option
+
+PRESETS: dict[str, dict[str, Any]] = {
+    # Table 14 of the paper, which ran on four GPUs.
+    "paper": {
+        "max_length": 2048,
+        "per_device_train_batch_size": 4,
+        "gradient_accumulation_steps": 8,
+        "learning_rate": 2e-4,
+        "weight_decay": 0.1,
+        "warmup_steps": 0.02,
+        "step_limit": 40_000,
+        "save_steps": 500,
+        "bf16": True,
+        "clm_weight": 0.5,
+        "diversity_weight": 0.005,
+        "sense_init": "random",
+        "gate_init": 0.0,
+    },
+    "quick": {
+        "max_length": 256,
+        "per_device_train_batch_size": 2,
+        "gradient_accumulation_steps": 1,
+        "learning_rate": 1e-3,
+        "sense_learning_rate": 1e-5,
+        "gate_learning_rate": 2e-3,
+        "sense_init": "embeddings",
+        "gate_init": 0.02,
+        "weight_decay": 0.1,
+        "warmup_steps": 0.05,
+        "step_limit": 200,
+        "save_steps": 50,
+        "num_train_epochs": 1.0,
+        "bf16": False,
+        "clm_weight": 0.5,
+        "diversity_weight": 1.0,  # Strong enough to keep out a direction that all senses share.
+    },
+}
+
+
+@dataclass
+class InductionArguments(PathwayArguments):
+    """`TrainingArguments`, plus the loss's and the data's settings. What is not given comes from `preset`."""
+
+    presets = PRESETS
+
+    packing: bool = option(True, "Fill each row with several documents, which do not see each other.")
+    clm_weight: float = from_preset("Alpha: the next-token loss's share, against distillation's.")
+    distillation_temperature: float = option(2.0, "Tau.")
+    diversity_weight: float = from_preset("Lambda: the weight of the loss that keeps a token's senses apart.")
+    sense_init: str = from_preset("How an untrained pathway's senses start: embeddings, or random as in the paper.")
+    gate_init: float = from_preset("Where an untrained pathway's gate starts.")
+    train_backbone: bool = option(False, "For the Backpack control: train the backbone too, against a frozen copy.")
+    max_eval_tokens: int = option(16_384, "Evaluate on about this many held-out tokens at most.")
+
+    def _check(self) -> None:
+        super()._check()
+        if self.sense_init not in ("embeddings", "random"):
+            raise ValueError(f"sense_init={self.sense_init!r}; use embeddings or random")
+        if not self.diversity_weight >= 0:
+            raise ValueError(f"diversity_weight={self.diversity_weight}; use 0 or more")
+        self._check_shares("clm_weight")
+        self._check_positive("distillation_temperature", "max_eval_tokens")
+        self._check_best_metric("loss", "perplexity")
