@@ -36,7 +36,7 @@ def generate(steering):
 jobs = {
     "unsteered": lambda _: generate(contextlib.nullcontext()),
     "langfir": lambda _: generate(vector.apply(model)),
-    "steering-vectors": lambda _: generate(theirs.apply(model, token_indices=slice(-1, None))),
+    "steering-vectors": lambda _: generate(theirs.apply(model, min_token_index=-1)),
 }
 for name, ratio in ratios(jobs, flags.rounds).items():
     print(f"{name}: {ratio:.3f}")
