@@ -26,13 +26,14 @@ def plot_bottleneck(result: Result, path: str | os.PathLike[str]) -> None:
     axes.semilogx(list(kept), list(kept.values()), color="#2b6cb0")
     for name, value in result.metrics["backbone"].items():
         if name.startswith("variance_at_") and (rank := int(name.rpartition("_")[2])) in kept:
-            label, colour, offset = f"K = {rank}: {value:.1%}", "#c05621", (7, -9)
+            label, colour = f"K = {rank}: {value:.1%}", "#c05621"
         elif name.startswith("rank_for_"):
-            rank, label, colour, offset = value, f"{name.rpartition('_')[2]} at rank {value}", "#2f855a", (-82, 3)
+            rank, label, colour = value, f"{name.rpartition('_')[2]} at rank {value}", "#2f855a"
         else:
             continue
         axes.plot(rank, kept[rank], "o", color=colour)
-        axes.annotate(label, (rank, kept[rank]), offset, textcoords="offset points", color=colour, fontsize=9)
+        upright = {"rotation": 90, "ha": "center", "va": "top"}  # Level labels would run into each other.
+        axes.annotate(label, (rank, kept[rank]), (0, -8), textcoords="offset points", color=colour, **upright)
     axes.set(xlabel="Directions kept", ylabel="Variance of the last states kept (%)", ylim=(0, 106))
     axes.spines[["top", "right"]].set_visible(False)
     with replacing(path) as scratch:
