@@ -1,6 +1,5 @@
 """Adapt an ACROS model to another language, from sentence pairs."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 from transformers import set_seed
 
 from acros.cli.dispatch import Parser
-from acros.cli.options import TrainingInputs, pairs_from
-from acros.data.holdout import EVERY, MOST
+from acros.cli.options import pairs_from
+from acros.cli.training_inputs import TrainingInputs
+from acros.data.holdout import held_out_items
 from acros.loading import load_model
 from acros.trainer import SensiaArguments, SensiaTrainer
 from acros.trainer.arguments import option
@@ -34,10 +34,8 @@ def adapt(argv: Sequence[str] | None, **defaults: Any) -> SensiaTrainer | None:
     if not inputs.dry_run:
         args.starting_checkpoint()
     pairs = pairs_from(inputs.data, inputs, split=inputs.split, config_name=inputs.dataset_config)
-    held_out: Any = list(itertools.islice(pairs, EVERY - 1, EVERY * MOST, EVERY))
-    if inputs.eval_data:
-        held_out = pairs_from(inputs.eval_data, inputs)
-    elif len(held_out) < 2:
+    held_out: Any = pairs_from(inputs.eval_data, inputs) if inputs.eval_data else held_out_items(pairs)
+    if not inputs.eval_data and len(held_out) < 2:
         held_out = None
 
     set_seed(args.seed)

@@ -7,7 +7,8 @@ from typing import Any
 from transformers import set_seed
 
 from acros.cli.dispatch import Parser
-from acros.cli.options import TrainingInputs, file_options
+from acros.cli.options import file_options
+from acros.cli.training_inputs import TrainingInputs
 from acros.data import read_texts
 from acros.data.holdout import hold_out
 from acros.loading import read_config

@@ -3,31 +3,11 @@
 import argparse
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from acros.data import Pairs, read_parallel
 from acros.loading import DTYPES, load_model
-
-
-def _flag(default: Any, help: str) -> Any:
-    return field(default=default, metadata={"help": help})
-
-
-@dataclass
-class TrainingInputs:
-    dataset_config: str | None = _flag(None, "A Hub dataset's configuration.")
-    split: str = _flag("train", "A Hub dataset's split.")
-    encoding: str | None = _flag(None, "The files' encoding, if it is not Unicode.")
-    delimiter: str | None = _flag(None, "A table's separator, if it is not detected.")
-    dry_run: bool = _flag(False, "Time a few steps, estimate the run's time and memory, and save nothing.")
-    dtype: str | None = _flag(None, "A frozen backbone's dtype: float32, or bfloat16 under --bf16, by default.")
-
-    def backbone_dtype(self, bf16: bool) -> str:
-        if self.dtype not in (None, *DTYPES):
-            raise ValueError(f"--dtype {self.dtype}; use one of {', '.join(DTYPES)}")
-        return self.dtype or ("bfloat16" if bf16 else "float32")
 
 
 def positive(text: str) -> int:

@@ -1,8 +1,9 @@
 """Keep part of a stream out of training."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any
 
 from .columns import Row
 from .texts import Texts
@@ -10,9 +11,13 @@ from .texts import Texts
 EVERY, MOST = 10, 64
 
 
+def held_out_items(items: Iterable[Any]) -> list[Any]:
+    return list(itertools.islice(items, EVERY - 1, EVERY * MOST, EVERY))
+
+
 def hold_out(texts: Texts) -> tuple[Texts, list[str]]:
     """Split off every tenth of the first 640 documents. With fewer than ten, nothing is held out."""
-    held_out = list(itertools.islice(texts, EVERY - 1, EVERY * MOST, EVERY))
+    held_out = held_out_items(texts)
     description = f"{texts}, less {len(held_out)} held-out documents"
     return Texts(partial(_rest, texts), description, f"{texts}, document"), held_out
 

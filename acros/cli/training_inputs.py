@@ -1,0 +1,21 @@
+"""Flags that both training commands share. Apart from the others, since they import the Trainer."""
+
+from dataclasses import dataclass
+
+from acros.loading import DTYPES
+from acros.trainer.arguments import option
+
+
+@dataclass
+class TrainingInputs:
+    dataset_config: str | None = option(None, "A Hub dataset's configuration.")
+    split: str = option("train", "A Hub dataset's split.")
+    encoding: str | None = option(None, "The files' encoding, if it is not Unicode.")
+    delimiter: str | None = option(None, "A table's separator, if it is not detected.")
+    dry_run: bool = option(False, "Time a few steps, estimate the run's time and memory, and save nothing.")
+    dtype: str | None = option(None, "A frozen backbone's dtype: float32, or bfloat16 under --bf16, by default.")
+
+    def backbone_dtype(self, bf16: bool) -> str:
+        if self.dtype not in (None, *DTYPES):
+            raise ValueError(f"--dtype {self.dtype}; use one of {', '.join(DTYPES)}")
+        return self.dtype or ("bfloat16" if bf16 else "float32")
