@@ -9,9 +9,11 @@ Q the positions that are asked for, J all positions so far (cached ones too), U 
 import functools
 import inspect
 import os
+import tempfile
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -43,6 +45,8 @@ QUERY_BLOCK = 128
 CACHE_NAME = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
 CARD_MARK = "<!-- Written anew on each save. Remove this line to keep your own edits. -->"
 BLANK_CARD_MARK = "[More Information Needed]"
+WEIGHT_FILES = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")
+SCRATCH_PREFIX = ".saving-"
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "subfolder")
 
 
@@ -502,27 +506,83 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         return (model, info) if wants_info else model
 
     def save_pretrained(
-        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, *args: Any, **kwargs: Any
+        self,
+        save_directory: str | os.PathLike[str],
+        is_main_process: bool = True,
+        state_dict: dict[str, Tensor] | None = None,
+        push_to_hub: bool = False,
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
-        """As Transformers', and also writes the tokenizer and the model card."""
-        if Path(save_directory).is_file():
-            raise NotADirectoryError(f"{save_directory} is a file; give a folder")
-        super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
-        if is_main_process:
-            self._save_tokenizer_and_card(save_directory)
+        """As Transformers', and also writes the tokenizer and the model card. A failed save changes nothing."""
+        folder, save = Path(save_directory), super().save_pretrained
+        with replacing_files(folder, stale=() if kwargs.get("variant") else WEIGHT_FILES) as scratch:
+            save(scratch, is_main_process, state_dict, False, *args, **kwargs)
+            if is_main_process:
+                self._save_tokenizer_and_card(scratch, beside=folder)
+        if push_to_hub:  # From a copy, so that the folder is whole before the network is touched.
+            kwargs.setdefault("repo_id", folder.resolve().name)
+            with pushing(kwargs["repo_id"], f"the model is saved in {folder}"), tempfile.TemporaryDirectory() as copy:
+                save(copy, is_main_process, state_dict, True, *args, **kwargs)
+
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:
+        """As Transformers', with the tokenizer and the model card."""
+        with pushing(repo_id, "nothing local has changed"):
+            return super().push_to_hub(repo_id, **kwargs)
 
     def _upload_modified_files(self, working_dir: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
-        self._save_tokenizer_and_card(working_dir)  # Transformers has just put its blank card in place of ours.
+        # Transformers has just put its blank card in place of ours.
+        self._save_tokenizer_and_card(Path(working_dir), beside=Path(working_dir))
         return super()._upload_modified_files(working_dir, *args, **kwargs)
 
-    def _save_tokenizer_and_card(self, folder: str | os.PathLike[str]) -> None:
-        """A tokenizer that is there already, or a card that someone wrote, is left alone."""
-        if self.tokenizer is not None and not Path(folder, "tokenizer_config.json").exists():
+    def _save_tokenizer_and_card(self, folder: Path, beside: Path) -> None:
+        """A tokenizer that is in `beside` already, or a card there that someone wrote, is left alone."""
+        if self.tokenizer is not None and not (beside / "tokenizer_config.json").exists():
             self.tokenizer.save_pretrained(folder)
-        render, path = type(self).render_card, Path(folder, "README.md")
+        render, path = type(self).render_card, beside / "README.md"
         ours = not path.exists() or any(mark.encode() in path.read_bytes() for mark in (CARD_MARK, BLANK_CARD_MARK))
         if ours and (card := self.card or (render and render(self.config))):
-            path.write_text(card, encoding="utf-8")
+            (folder / "README.md").write_text(card, encoding="utf-8")
+
+
+@contextmanager
+def replacing_files(folder: str | os.PathLike[str], stale: Sequence[str] = ()) -> Iterator[Path]:
+    """Yields a scratch folder. Only once all its files are on disk do they take their places in `folder`.
+
+    Then the older files that match a pattern in `stale` go, if a new one matches too.
+    """
+    folder = Path(folder)
+    if folder.is_file():
+        raise NotADirectoryError(f"{folder} is a file; give a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=folder) as name:
+        yield (scratch := Path(name))
+        files = [path.relative_to(scratch) for path in scratch.rglob("*") if path.is_file()]
+        superseded = any(file.match(pattern) for file in files for pattern in stale)
+        for number, file in enumerate(files):
+            with open(scratch / file, "rb+") as written:
+                os.fsync(written.fileno())
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):  # Freeing a large file takes time, which must not pass between two renames.
+                os.link(folder / file, scratch / f".old-{number}")
+        for file in files:
+            os.replace(scratch / file, folder / file)
+        for path in [path for pattern in stale if superseded for path in folder.glob(pattern)]:
+            if path.relative_to(folder) not in files:
+                path.unlink()
+
+
+@contextmanager
+def pushing(repo_id: str, kept: str) -> Iterator[None]:
+    """Turn a failed upload into an error that says what is `kept`, and how to retry."""
+    try:
+        yield
+    except TypeError:
+        raise
+    except Exception as error:  # The HTTP library, and so the class of a network error, varies by release.
+        raise OSError(
+            f"could not push to {repo_id} ({error}); {kept}. Check the network and `hf auth login`, then push again"
+        ) from error
 
 
 def run_with_head_input(backbone: PreTrainedModel, replace: Callable[[Tensor], Tensor], **inputs: Any) -> Any:

@@ -9,13 +9,15 @@ from transformers.pytorch_utils import Conv1D
 from transformers.utils import cached_file
 
 from acros.cards import render_model_card
+from acros.data.hub import hub_options
 from acros.extras import require
 from configuration_acros import AcrosConfig
+from modeling_acros import WEIGHT_FILES, replacing_files
 
 # Not config.json, which would make Transformers take the folder for a whole model.
 MERGED_CONFIG = "acros_config.json"
 ADAPTER_FILES = (MERGED_CONFIG, "adapter_config.json", "adapter_model.safetensors")
-MODEL_FILES = ("config.json", "model*.safetensors", "model.safetensors.index.json")
+MODEL_FILES = ("config.json", *WEIGHT_FILES)
 
 
 def config_file(folder: str | os.PathLike[str]) -> Path:
@@ -34,15 +36,16 @@ def save_adapter(model: Any, folder: Path, state_dict: Any = None) -> None:
     settings = model.peft_config[model.active_adapter]
     if Path(base := settings.base_model_name_or_path or "").is_dir() and base:
         settings.base_model_name_or_path = str(Path(base).resolve())
-    model.save_pretrained(folder, state_dict=state_dict, save_embedding_layers=False)
-    model.config.to_json_file(folder / MERGED_CONFIG)
-    (folder / "README.md").write_text(render_model_card(model.config, adapter=True), encoding="utf-8")
+    with replacing_files(folder) as scratch:
+        model.save_pretrained(str(scratch), state_dict=state_dict, save_embedding_layers=False)
+        model.config.to_json_file(scratch / MERGED_CONFIG)
+        (scratch / "README.md").write_text(render_model_card(model.config, adapter=True), encoding="utf-8")
 
 
 def adapter_base(name: str) -> str | None:
     """The model that the adapter `name` was trained on, or None if `name` is not an adapter of ours."""
     try:
-        found = cached_file(name, MERGED_CONFIG)
+        found = cached_file(name, MERGED_CONFIG, **hub_options(name))
     except (OSError, ValueError):
         return None
     return (require("peft", "lora").PeftConfig.from_pretrained(name).base_model_name_or_path or "") if found else None

@@ -17,6 +17,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
         yield scratch
+        with scratch.open("rb+") as written:  # Some file systems report a full disk only now.
+            os.fsync(written.fileno())
         os.replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -3,11 +3,15 @@
 import html
 import re
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
-from huggingface_hub import ModelCardData
+from huggingface_hub import ModelCard, ModelCardData
+from transformers.utils import cached_file
+from yaml import YAMLError
 
+from acros.data.hub import hub_options
 from configuration_acros import AcrosConfig
 from modeling_acros import CARD_MARK
 
@@ -22,6 +26,15 @@ def as_text(value: Any) -> str:
         return f"{value:.5g}"
     escaped = re.sub(r"([\\`*\[\]|~$]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(str(value).split()))
     return html.escape(escaped, quote=False)
+
+
+def license_of(source: str) -> str | None:
+    """The licence in the card of a model's folder or Hub repository, where one can be read."""
+    try:
+        card = cached_file(source, "README.md", **hub_options(source)) if source else None
+        return ModelCard(Path(card).read_text(encoding="utf-8")).data.license if card else None
+    except (OSError, ValueError, YAMLError):
+        return None
 
 
 def render_card(template: str, base_model: str | None, license: str | None, tags: list[str], **values: Any) -> str:

@@ -4,9 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import constants
+from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from acros.adapters import adapter_base, merge_adapter
+from acros.data.hub import hub_options
 
 DTYPES = ("float32", "bfloat16", "float16")
 
@@ -17,7 +20,14 @@ def read_config(name: str) -> Any:
         raise FileNotFoundError(f"{name} has no config.json; give the folder of a saved model, or a Hub id")
     if not path.exists() and (path.is_absolute() or name.startswith(".") or len(path.parts) > 2):
         raise FileNotFoundError(f"no such folder: {name}; give the folder of a saved model, or a Hub id")
-    return AutoConfig.from_pretrained(name, trust_remote_code=False)
+    try:
+        return AutoConfig.from_pretrained(name, trust_remote_code=False, **hub_options(name))
+    except OSError as error:
+        if not isinstance(error.__cause__, LocalEntryNotFoundError):
+            raise
+        raise OSError(
+            f"could not reach {name} at {constants.ENDPOINT}, and it is not cached; check the network"
+        ) from error
 
 
 def load_model(
@@ -44,6 +54,7 @@ def load_model(
         available = [kind, *(f"{kind}:{index}" for index in range(torch.accelerator.device_count())), "cpu"]
     if device not in (None, *available):
         raise ValueError(f"device={device!r}, but this machine has {', '.join(available)}; use one of these")
-    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    model = AutoModelForCausalLM.from_pretrained(name, config=config, dtype=dtype, trust_remote_code=False)
+    options = {"trust_remote_code": False, **hub_options(name)}
+    tokenizer = AutoTokenizer.from_pretrained(name, **options)
+    model = AutoModelForCausalLM.from_pretrained(name, config=config, dtype=dtype, **options)
     return model.to(device or available[0]).eval(), tokenizer

@@ -133,6 +133,8 @@ def choose_edit(
         index = senses if isinstance(senses, int) else chosen[selector or "target-best"]
         coefficients = (boost - 1) * torch.eye(model.config.num_senses, dtype=torch.float64)[index]
     shift = handles.shift(coefficients)
+    if boost is None and not coefficients.any():
+        warnings.warn(f"the prompt's end does not attend to {word!r}, so the edit changes nothing", stacklevel=3)
     logits = next_token.logits + shift
     before, after = next_token.p, logits.softmax(-1)
     rose, fell = (

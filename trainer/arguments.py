@@ -9,6 +9,7 @@ from transformers import TrainingArguments
 
 from acros.trainer.checkpoints import starting_checkpoint
 
+RATES = ("learning_rate", "sense_learning_rate", "gate_learning_rate")
 COUNTS = ("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps")
 
 
@@ -57,10 +58,11 @@ class PathwayArguments(TrainingArguments):
             self.max_steps: int = self.max_steps if self.max_steps > 0 else self.step_limit or preset["step_limit"]
         if self.fp16:
             preset["bf16"] = False
+        self.from_preset = [name for name in (*preset, *RATES) if getattr(self, name) is None]
         for name, value in preset.items():
             if getattr(self, name) is None:
                 setattr(self, name, value)
-        for name in ("sense_learning_rate", "gate_learning_rate"):
+        for name in RATES:
             if getattr(self, name) is None:
                 setattr(self, name, self.learning_rate)
         self._check()
@@ -91,7 +93,7 @@ class PathwayArguments(TrainingArguments):
         if self.max_length < 2:
             raise ValueError(f"max_length={self.max_length}; a row needs 2 tokens or more")
         self._check_positive("num_train_epochs", *COUNTS)
-        for name in ("learning_rate", "sense_learning_rate", "gate_learning_rate"):
+        for name in RATES:
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name}={getattr(self, name)}; use 0 or more")
         if self.hub_strategy in ("checkpoint", "all_checkpoints"):

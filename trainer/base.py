@@ -4,8 +4,10 @@ import itertools
 import json
 import math
 import shutil
+import warnings
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,17 @@ from transformers import Trainer, TrainerCallback, TrainerState
 from transformers.trainer_utils import TrainOutput
 
 from acros.adapters import ADAPTER_FILES, MODEL_FILES, save_adapter
-from acros.trainer.checkpoints import check_same_run, checkpoint_folders, last_whole_checkpoint, saved_config
+from acros.atomic import replacing
+from acros.trainer.arguments import RATES
+from acros.trainer.checkpoints import (
+    check_same_run,
+    checkpoint_folders,
+    last_whole_checkpoint,
+    rewriting_checkpoint,
+    saved_config,
+    saved_run,
+)
+from modeling_acros import SCRATCH_PREFIX, pushing, replacing_files
 
 UNPUBLISHED = ["*.pt", "*.pth", "*.bin", "checkpoint-*", "runs/*"]
 
@@ -87,6 +99,10 @@ class PathwayTrainer(Trainer):
         if start is None:
             self._replaced = checkpoint_folders(self.args.output_dir)
         else:
+            # A run keeps the rates that it began with, even if a later release has changed the preset.
+            for name, value in saved_run(start)["settings"].items():
+                if name in RATES and name in self.args.from_preset:
+                    setattr(self.args, name, value)
             check_same_run(start, self.model.config, self.run_settings())
             self.state = TrainerState.load_from_json(str(Path(start, "trainer_state.json")))
             self._earlier_runs = saved_config(start).get("training_runs", [])[:-1]
@@ -100,8 +116,11 @@ class PathwayTrainer(Trainer):
         if self.eval_dataset is not None and not self.results:
             self.evaluate()
         self.model.eval()
-        self.save_model()
+        self.save_model(_internal_call=True)
         self.save_state()
+        self._drop_replaced()
+        if self.args.push_to_hub:
+            self.push_to_hub(commit_message="Model save", revision=self.args.hub_revision)
         return output
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
@@ -146,38 +165,65 @@ class PathwayTrainer(Trainer):
             self._sums.clear()
         super().log(logs, start_time)
 
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
+        with rewriting_checkpoint(folder) if self.args.should_save else nullcontext():
+            self.accelerator.wait_for_everyone()
+            super()._save_checkpoint(*args, **kwargs)
+        self._drop_replaced(but=folder)
+
+    def _drop_replaced(self, but: Path | None = None) -> None:
+        """An overwritten run's checkpoints go once something whole has been saved in their place."""
+        while self._replaced and self.args.should_save:
+            if (folder := self._replaced.pop()) != but and folder.exists():
+                shutil.rmtree(folder)
+
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
         if not self.args.should_save:
             return
-        while self._replaced:  # An overwritten run's checkpoints go once there is something to save in their place.
-            shutil.rmtree(self._replaced.pop())
         if self.state.global_step:
             run = {"kind": self.kind, "settings": self.run_settings(), "results": self.run_results()}
             self.model.config.training_runs, self.model.card = [*self._earlier_runs, run], None
-        folder = Path(output_dir or self.args.output_dir)
-        self._save_weights(folder, state_dict)
-        self.processing_class.save_pretrained(folder)
-        (folder / "training_args.json").write_text(json.dumps(self.args.to_dict(), indent=2), encoding="utf-8")
-
-    def _save_weights(self, folder: Path, state_dict: dict[str, Tensor] | None) -> None:
-        if is_adapter := hasattr(self.model, "peft_config"):
-            save_adapter(self.model, folder, state_dict)
-        else:
-            self.model.save_pretrained(folder, state_dict=state_dict)
+        folder, is_adapter = Path(output_dir or self.args.output_dir), hasattr(self.model, "peft_config")
+        with replacing_files(folder) as scratch:
+            self.processing_class.save_pretrained(scratch)
+            (scratch / "training_args.json").write_text(json.dumps(self.args.to_dict(), indent=2), encoding="utf-8")
+            if is_adapter:
+                save_adapter(self.model, folder, state_dict)
+            else:
+                self.model.save_pretrained(folder, state_dict=state_dict)
         # An overwritten run of the other kind would be loaded in this one's place.
         for stale in [path for name in (MODEL_FILES if is_adapter else ADAPTER_FILES) for path in folder.glob(name)]:
             stale.unlink()
 
+    def save_state(self) -> None:
+        if self.is_world_process_zero():
+            with replacing(Path(self.args.output_dir, "trainer_state.json")) as scratch:
+                self.state.save_to_json(str(scratch))
+
     def create_model_card(self, *args: Any, **kwargs: Any) -> None:
         """Every save writes the model's own card, which the Trainer's generic one must not replace."""
 
+    def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
+        repo, folder = self.hub_model_id or self.args.hub_model_id or "the Hub", self.args.output_dir
+        skipped = " ".join(f"--exclude '{pattern}'" for pattern in UNPUBLISHED)
+        with pushing(repo, f"the run stays in {folder}, which `hf upload {repo} '{folder}' {skipped}` also sends"):
+            for scratch in Path(folder).glob(f"{SCRATCH_PREFIX}*") if self.args.should_save else ():
+                shutil.rmtree(scratch)  # Left by a killed save, and not to be published.
+            return super().push_to_hub(*args, **kwargs)
+
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
         # The Trainer's own version uploads pickled arguments, and leaves out the code files.
-        if self.is_world_process_zero() and self.args.hub_strategy != "end":
-            HfApi(token=self.args.hub_token).upload_folder(
-                repo_id=self.hub_model_id,
-                folder_path=checkpoint_folder,
-                commit_message=f"Training in progress, step {self.state.global_step}",
-                revision=self.args.hub_revision,
-                ignore_patterns=UNPUBLISHED,
-            )
+        if not self.is_world_process_zero() or self.args.hub_strategy == "end":
+            return
+        try:
+            with pushing(self.hub_model_id, "the run goes on, and tries again at its next save"):
+                HfApi(token=self.args.hub_token).upload_folder(
+                    repo_id=self.hub_model_id,
+                    folder_path=checkpoint_folder,
+                    commit_message=f"Training in progress, step {self.state.global_step}",
+                    revision=self.args.hub_revision,
+                    ignore_patterns=UNPUBLISHED,
+                )
+        except OSError as error:
+            warnings.warn(str(error), stacklevel=2)

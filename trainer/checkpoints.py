@@ -2,6 +2,9 @@
 
 import json
 import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,14 +31,36 @@ def last_whole_checkpoint(output_dir: str) -> Path | None:
     return None
 
 
+@contextmanager
+def rewriting_checkpoint(folder: Path) -> Iterator[None]:
+    """Set an older checkpoint of the same step aside while a new one is written, and put it back if that fails."""
+    aside = folder.with_name(f"_replaced-{folder.name}")  # The Trainer never pushes a name that starts with _.
+    if folder.exists() and not aside.exists():
+        folder.rename(aside)
+    try:
+        yield
+    except BaseException as error:
+        shutil.rmtree(folder, ignore_errors=True)
+        if aside.exists():
+            aside.rename(folder)
+        if isinstance(error, RuntimeError):  # torch.save's word for a full disk
+            raise OSError(f"could not write {folder} ({error}); free some space, and resume the run") from error
+        raise
+    shutil.rmtree(aside, ignore_errors=True)
+
+
 def saved_config(checkpoint: str) -> dict[str, Any]:
     return json.loads(config_file(checkpoint).read_bytes())
 
 
+def saved_run(checkpoint: str) -> dict[str, Any]:
+    """The settings and results of the run that wrote `checkpoint`."""
+    return (saved_config(checkpoint).get("training_runs") or [{"settings": {}, "results": {"steps": 0}}])[-1]
+
+
 def check_same_run(checkpoint: str, config: Any, settings: dict[str, Any]) -> None:
     """Only the length may change: the optimizer's state would override the rest, and make the card false."""
-    saved = saved_config(checkpoint)
-    run = (saved.get("training_runs") or [{"settings": {}, "results": {"steps": 0}}])[-1]
+    saved, run = saved_config(checkpoint), saved_run(checkpoint)
     now = {**{name: getattr(config, name) for name in SHAPE}, **settings}
     for name, value in {**{name: saved.get(name) for name in SHAPE}, **run["settings"]}.items():
         if name not in ("max_steps", "sense_init") and now.get(name, value) != value:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import EvalPrediction, PreTrainedTokenizerBase
+from transformers import EvalPrediction, PreTrainedTokenizerBase, TrainerCallback
 
 from acros.batching import context_length
 from acros.data import read_texts
@@ -21,13 +21,20 @@ from acros.trainer.collators import IGNORE, collate_rows
 from acros.trainer.induction_arguments import InductionArguments
 from acros.trainer.losses import clm_loss, distillation_loss, diversity_loss
 from acros.trainer.rows import Row, TokenRows
+from acros.trainer.shapes import fit_to_shape
 from modeling_acros import Head, head_input
 
 CARD_SETTINGS = (
     *("preset", "max_length", "packing", "learning_rate", "sense_learning_rate", "gate_learning_rate"),
-    *("gate_init", "weight_decay", "warmup_steps"),
+    *("gate_init", "min_gate", "weight_decay", "warmup_steps"),
     *("max_steps", "clm_weight", "distillation_temperature", "diversity_weight", "train_backbone", "bf16", "seed"),
 )
+
+
+class _KeepGateOpen(TrainerCallback):
+    def on_optimizer_step(self, args: Any, state: Any, control: Any, model: Any, **kwargs: Any) -> None:
+        if args.min_gate is not None:
+            model.pathway.gate.data.clamp_(min=args.min_gate)
 
 
 class InductionTrainer(PathwayTrainer):
@@ -74,6 +81,7 @@ class InductionTrainer(PathwayTrainer):
             **kwargs,
         )
         self._start_pathway()
+        self.add_callback(_KeepGateOpen())
 
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
@@ -145,6 +153,8 @@ class InductionTrainer(PathwayTrainer):
             self.started_from = "random"
         if self.started_from == "embeddings":
             initialisation.start_from_embeddings(model, self.processing_class, args.seed)
+            if args.preset == "quick":
+                fit_to_shape(model, self.processing_class, args)
         nn.init.constant_(model.pathway.gate, args.gate_init)
 
     def _states(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[Any, Tensor, Tensor]:

@@ -55,6 +55,7 @@ class InductionArguments(PathwayArguments):
     diversity_weight: float = from_preset("Lambda: the weight of the loss that keeps a token's senses apart.")
     sense_init: str = from_preset("How an untrained pathway's senses start: embeddings, or random as in the paper.")
     gate_init: float = from_preset("Where an untrained pathway's gate starts.")
+    min_gate: float | None = option(None, "Keep the gate at this or above, so that the senses never stop learning.")
     train_backbone: bool = option(False, "For the Backpack control: train the backbone too, against a frozen copy.")
     max_eval_tokens: int = option(16_384, "Evaluate on about this many held-out tokens at most.")
 
@@ -64,6 +65,8 @@ class InductionArguments(PathwayArguments):
             raise ValueError(f"sense_init={self.sense_init!r}; use embeddings or random")
         if not self.diversity_weight >= 0:
             raise ValueError(f"diversity_weight={self.diversity_weight}; use 0 or more")
+        if self.min_gate is not None and not self.min_gate <= self.gate_init:
+            raise ValueError(f"min_gate={self.min_gate}; use at most gate_init, {self.gate_init}")
         self._check_shares("clm_weight")
         self._check_positive("distillation_temperature", "max_eval_tokens")
         self._check_best_metric("loss", "perplexity")

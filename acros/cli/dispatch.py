@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from huggingface_hub import constants
 from safetensors import SafetensorError
 from transformers import HfArgumentParser
 
@@ -32,10 +33,22 @@ class Parser(HfArgumentParser):
 def one_line_errors(program: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, OSError, ImportError, FloatingPointError, SafetensorError) as error:
-        advice = "; the weights file is damaged, so get a fresh copy" if isinstance(error, SafetensorError) else ""
-        print(f"{program}: {' '.join(str(error).split())}{advice}", file=sys.stderr)
+    except Exception as error:
+        if (message := _explain(error)) is None:
+            raise
+        print(f"{program}: {' '.join(message.split())}", file=sys.stderr)
         raise SystemExit(1 if isinstance(error, FloatingPointError) else 2) from None
+
+
+def _explain(error: Exception) -> str | None:
+    """None for an error that is our fault, which keeps its traceback."""
+    if isinstance(error, SafetensorError):
+        reading = "deserializ" in str(error)
+        return f"{error}; {'the weights file is damaged, so get a fresh copy' if reading else 'check the disk space'}"
+    # The Hub's HTTP library varies by release, and its network errors are no OSError.
+    if any(kind.__name__ == "TransportError" for kind in type(error).__mro__):
+        return f"could not reach the Hub at {constants.ENDPOINT} ({error}); check the network, or use local files"
+    return str(error) if isinstance(error, ValueError | OSError | ImportError | FloatingPointError) else None
 
 
 def dispatch(package: str, commands: dict[str, tuple[str, str]], argv: Sequence[str] | None) -> int:

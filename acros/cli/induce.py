@@ -11,6 +11,7 @@ from acros.cli.options import file_options
 from acros.cli.training_inputs import TrainingInputs
 from acros.data import read_texts
 from acros.data.holdout import hold_out
+from acros.data.hub import hub_options
 from acros.loading import read_config
 from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.arguments import option
@@ -76,11 +77,11 @@ def _load(inputs: Inputs, dtype: str) -> AcrosForCausalLM:
     shape: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
     config = read_config(inputs.model)
     if config.model_type != "acros":
-        return AcrosForCausalLM.from_backbone(inputs.model, dtype=dtype, **shape)
+        return AcrosForCausalLM.from_backbone(inputs.model, dtype=dtype, **shape, **hub_options(inputs.model))
     for name, value in shape.items():
         if (has := getattr(config, name)) != value:
             raise ValueError(f"{inputs.model} has a pathway with {name}={has}, not {value}; start from its backbone")
-    return AcrosForCausalLM.from_pretrained(inputs.model, dtype=dtype)
+    return AcrosForCausalLM.from_pretrained(inputs.model, dtype=dtype, **hub_options(inputs.model))
 
 
 def main(argv: Sequence[str]) -> None:

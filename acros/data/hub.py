@@ -1,10 +1,14 @@
-"""Hub datasets: telling an id from a mistyped path, and opening one as a stream."""
+"""The Hub: telling a dataset's id from a mistyped path, listing a repository, and opening a dataset as a stream."""
 
 from __future__ import annotations
 
 import os
 import re
+from pathlib import Path
 from typing import Any
+
+from huggingface_hub import HfApi, constants, get_session
+from huggingface_hub.errors import HfHubHTTPError
 
 _PREFIX = "hf://datasets/"
 
@@ -18,6 +22,36 @@ def dataset_id(source: str) -> str | None:
         return None
     has_extension = re.search(r"\.(?!v\d+$)[a-z]\w*$", match[2], re.IGNORECASE)  # ".7" and ".v2" are versions
     return None if has_extension else source
+
+
+def hub_options(name: str) -> dict[str, Any]:
+    """Loading options for a model: if the Hub does not answer, use the cache at once instead of retrying each file."""
+    try:
+        if name and not os.path.exists(name):
+            get_session().head(f"{constants.ENDPOINT}/{name}/resolve/main/config.json", timeout=10)
+    except Exception:  # the HTTP library, and so the class of a network error, varies by release
+        return {"local_files_only": True}
+    return {}
+
+
+def repo_files(repo: str, repo_type: str = "model", **options: Any) -> list[str]:
+    """List a Hub repository's files; when the Hub cannot be reached, those of them that are cached."""
+    if not options.get("local_files_only"):
+        try:
+            return HfApi(token=options.get("token")).list_repo_files(
+                repo, revision=options.get("revision"), repo_type=repo_type
+            )
+        except HfHubHTTPError:
+            raise
+        except Exception:  # the HTTP library, and so the class of a network error, varies by release
+            pass
+    cache = Path(options.get("cache_dir") or constants.HF_HUB_CACHE, "--".join([f"{repo_type}s", *repo.split("/")]))
+    revision = options.get("revision") or "main"
+    reference = cache / "refs" / revision
+    snapshot = cache / "snapshots" / (reference.read_text() if reference.is_file() else revision)
+    if not snapshot.is_dir():
+        raise OSError(f"could not reach {repo} at {constants.ENDPOINT}, and it is not cached; check the network")
+    return [file.relative_to(snapshot).as_posix() for file in snapshot.rglob("*") if file.is_file()]
 
 
 def stream_dataset(name: str, config_name: str | None, split: str) -> Any:

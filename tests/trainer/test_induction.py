@@ -193,6 +193,14 @@ def test_a_resumed_run_keeps_its_settings_and_takes_no_extra_step(tmp_path):
     assert run["results"]["steps"] == 6
 
 
+def test_a_resumed_run_keeps_the_rates_of_the_preset_that_it_began_with(tmp_path, monkeypatch):
+    unbroken = trained_weights(tmp_path / "a", save_steps=2)
+    with pytest.raises(KeyboardInterrupt):
+        trained_weights(tmp_path / "b", save_steps=2, callbacks=[At(3, kill)])
+    monkeypatch.setitem(InductionArguments.presets["quick"], "sense_learning_rate", 0.5)
+    assert_close(trained_weights(tmp_path / "b", save_steps=2, resume_from_checkpoint="last"), unbroken)
+
+
 def test_epoch_strategies_fire_each_pass_and_the_best_models_results_are_saved(tmp_path):
     options = {"packing": False, "max_length": 256, "per_device_train_batch_size": 6, "sense_learning_rate": 1.0}
     options |= {"eval_strategy": "epoch", "save_strategy": "epoch", "metric_for_best_model": "perplexity"}
