@@ -17,7 +17,9 @@ class Phase(NamedTuple):
     temperatures: dict[str, float]
 
 
-def phase_at(progress: float, alignment_share: float, polish_share: float, losses: Sequence[str] = LOSSES) -> Phase:
+def phase_at(
+    progress: float, alignment_share: float, polish_share: float, losses: Sequence[str] = LOSSES, lm_weight: float = 1.0
+) -> Phase:
     """`progress` is the share of steps done. A loss that is not in `losses` gets no weight."""
     starts = (0.0, alignment_share, round(1 - polish_share, 12), math.inf)
     index = max(i for i in range(len(PHASES)) if progress >= starts[i])
@@ -28,5 +30,6 @@ def phase_at(progress: float, alignment_share: float, polish_share: float, losse
         return {name: a + moved * (b - a) for name, a, b in zip(LOSSES, start, end, strict=False)}
 
     weights = {name: weight * (name in losses) for name, weight in between(WEIGHTS).items()}
+    weights["lm"] *= lm_weight
     total = sum(weights.values())
     return Phase(PHASES[index], {name: weight / total for name, weight in weights.items()}, between(TEMPERATURES))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, set_seed
 
 from acros.adapters import add_lora
-from acros.batching import context_length, similar_lengths
+from acros.batching import context_length
 from acros.data import read_parallel
 from acros.data.pairs import Pair
 from acros.evaluation import retrieval
@@ -21,18 +21,18 @@ from acros.reading import position_blocks, require_senses
 from acros.sentences import context_vectors, sense_vectors
 from acros.trainer.base import PathwayTrainer, set_length, tokenizer_for
 from acros.trainer.blockwise import blockwise_sum
-from acros.trainer.collators import IGNORE, collate_pairs
+from acros.trainer.checkpoints import saved_run
+from acros.trainer.collators import IGNORE, collate_pairs, share_rows
+from acros.trainer.lexicon import start_lexicon
 from acros.trainer.losses import clm_loss, info_nce
 from acros.trainer.pair_stream import PairStream
 from acros.trainer.phases import PHASES, Phase, phase_at
 from acros.trainer.sensia_arguments import SensiaArguments
 
-TOKENS_A_PASS = {"cpu": 512}  # Padding costs a CPU more than another pass does.
-TOKENS_A_PASS_ELSEWHERE = 8192
 CARD_SETTINGS = (
     *("preset", "source_language", "target_language", "backbone", "losses", "max_length", "max_steps"),
     *("per_device_train_batch_size", "learning_rate", "sense_learning_rate", "gate_learning_rate", "weight_decay"),
-    *("warmup_steps", "label_smoothing_factor", "alignment_share", "polish_share", "bf16", "seed"),
+    *("warmup_steps", "label_smoothing_factor", "alignment_share", "polish_share", "lm_weight", "bf16", "seed"),
 )
 
 
@@ -78,21 +78,36 @@ class SensiaTrainer(PathwayTrainer):
             **kwargs,
         )
         self._logged_phase = PHASES[0]
+        self.lexicon_sense: int | None = None
         self.unadapted: dict[str, float] = {}
 
     def train(self, resume_from_checkpoint: str | bool | None = None, **kwargs: Any) -> Any:
-        """First scores the model as it came, into `unadapted`."""
-        self.args.starting_checkpoint(resume_from_checkpoint)
+        """First scores the model as it came, into `unadapted`, and starts the lexicon."""
+        start = self.args.starting_checkpoint(resume_from_checkpoint)
         if self.eval_dataset is not None and not self.unadapted:
             self.unadapted = self._figures(self.eval_dataset)
+        if start:
+            self.lexicon_sense = saved_run(start)["settings"].get("lexicon_sense")
+        elif self.args.lexicon and self.train_dataset is not None:
+            self.start_lexicon()
         return super().train(resume_from_checkpoint, **kwargs)
+
+    def start_lexicon(self) -> None:
+        """Rewrite one sense so that translations share it: the weakest, or the one that an earlier run took."""
+        earlier = [run["settings"].get("lexicon_sense") for run in self.model.config.training_runs]
+        taken = next((sense for sense in (self.lexicon_sense, *earlier) if sense is not None), None)
+        self.lexicon_sense = start_lexicon(self.model, self.processing_class, self.filtered.kept, taken, self._progress)
+
+    @property
+    def _progress(self) -> bool:
+        return not self.args.disable_tqdm and self.is_local_process_zero()
 
     @property
     def phase(self) -> Phase:
         """Of the next step."""
         args = self.args
         progress = self.state.global_step / max(args.max_steps, 1)
-        return phase_at(progress, args.alignment_share, args.polish_share, args.loss_names())
+        return phase_at(progress, args.alignment_share, args.polish_share, args.loss_names(), args.lm_weight)
 
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
@@ -155,6 +170,7 @@ class SensiaTrainer(PathwayTrainer):
             "data": str(self.source),
             "pairs": str(self.filtered),
             "pairs_a_step": self.args.rows_a_step,
+            **({} if self.lexicon_sense is None else {"lexicon_sense": self.lexicon_sense}),
             **({"lora_rank": self.args.lora_rank} if self.args.backbone == "lora" else {}),
             **{name: getattr(self.args, name) for name in CARD_SETTINGS},
         }
@@ -163,28 +179,21 @@ class SensiaTrainer(PathwayTrainer):
         return {**super().run_results(), **{f"unadapted_{name}": value for name, value in self.unadapted.items()}}
 
     def _figures(self, pairs: list[Pair]) -> dict[str, float]:
-        progress = not self.args.disable_tqdm and self.is_local_process_zero()
         with self.accelerator.autocast():
-            result = retrieval.evaluate(self.model.eval(), self.processing_class, pairs, progress, resamples=0)
+            result = retrieval.evaluate(self.model.eval(), self.processing_class, pairs, self._progress, resamples=0)
         return {name: figure["value"] for name, figure in result.metrics.items()}
 
     def _read(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """Both vectors (B,D) of every sentence; and the states (N,D) before the labels, and those (N,)."""
-        ids, masks = inputs["input_ids"], inputs["attention_mask"]
-        lengths = masks.sum(1).tolist()
-        budget = TOKENS_A_PASS.get(ids.device.type, TOKENS_A_PASS_ELSEWHERE)
-        groups, parts = list(similar_lengths([range(length) for length in lengths], budget)), []
-        for group in groups:
-            cut = group, slice(lengths[group[0]])
-            mask, labels = masks[cut], inputs["labels"][cut][:, 1:]
-            output = model(ids[cut], mask, use_cache=False, output_states=True, logits_to_keep=ids.new_empty(0))
-            with self.accelerator.autocast():
-                senses = sense_vectors(self.model.pathway, output, mask)
-            states, labelled = output.final_states, labels != IGNORE
-            parts.append((context_vectors(states, mask), senses, states[:, :-1][labelled], labels[labelled]))
-        context, senses, states, labels = map(torch.cat, zip(*parts, strict=True))
-        order = torch.tensor(list(itertools.chain(*groups))).argsort()
-        return {"context": context[order], "sense": senses[order]}, states, labels
+        mask, labels = inputs["attention_mask"], inputs["labels"][:, 1:]
+        rows, places = share_rows(self.model, inputs["input_ids"], mask)
+        output = model(**rows, use_cache=False, output_states=True, logits_to_keep=labels.new_empty(0))
+        for name in ("base_states", "final_states", "sense_rows"):
+            output[name] = output[name].flatten(0, 1)[places]
+        with self.accelerator.autocast():
+            senses = sense_vectors(self.model.pathway, output, mask)
+        states, labelled = output.final_states, labels != IGNORE
+        return {"context": context_vectors(states, mask), "sense": senses}, states[:, :-1][labelled], labels[labelled]
 
     def _gather(self, own: Tensor) -> Tensor:
         """Every process's vectors, with gradients.

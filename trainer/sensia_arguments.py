@@ -20,18 +20,24 @@ PRESETS: dict[str, dict[str, Any]] = {
         "step_limit": 150_000,
         "save_steps": 2_000,
         "bf16": True,
+        "lm_weight": 1.0,
+        "lexicon": False,
     },
     "quick": {
         "max_length": 64,
         "per_device_train_batch_size": 16,
         "gradient_accumulation_steps": 1,
         "learning_rate": 4e-4,
+        "sense_learning_rate": 1e-5,
+        "gate_learning_rate": 1e-5,
         "weight_decay": 0.0,
         "warmup_steps": 0.05,
-        "step_limit": 400,
+        "step_limit": 300,
         "save_steps": 50,
         "num_train_epochs": 2.0,
         "bf16": False,
+        "lm_weight": 2.0,
+        "lexicon": True,
     },
 }
 
@@ -45,6 +51,8 @@ class SensiaArguments(PathwayArguments):
     backbone: str = option("full", "Train it whole (full), through adapters (lora), or not at all (frozen).")
     lora_rank: int = option(16, "The adapters' rank.")
     losses: str = option(",".join(LOSSES), "Which losses are used; leave some out for a control.")
+    lm_weight: float = from_preset("Multiplies the next-token loss's weight in every phase.")
+    lexicon: bool | None = from_preset("First solve one sense to match across the pairs.", nargs="?", const=True)
     label_smoothing_factor: float = option(0.05, "Of the target language's next-token loss.")
     alignment_share: float = option(0.2, "The first phase's share of the steps.")
     polish_share: float = option(0.5, "The last phase's share, in which the senses are frozen.")
@@ -73,11 +81,17 @@ class SensiaArguments(PathwayArguments):
             raise ValueError(f"backbone={self.backbone!r}; use one of {', '.join(BACKBONE_MODES)}")
         if not self.loss_names() or not set(self.loss_names()) <= set(LOSSES):
             raise ValueError(f"losses={self.losses!r}; use one or more of {','.join(LOSSES)}")
-        self._check_positive("lora_rank", "max_eval_pairs")
+        self._check_positive("lora_rank", "max_eval_pairs", "lm_weight")
+        if self.backbone == "lora" or not self.lexicon:  # The preset's low rates are there to keep the lexicon.
+            for name in set(self.from_preset) & {"sense_learning_rate", "gate_learning_rate"}:
+                setattr(self, name, self.learning_rate)
+        if "lexicon" in self.from_preset and (self.backbone == "lora" or "sense" not in self.loss_names()):
+            self.lexicon = False
+        if self.lexicon and self.backbone == "lora":
+            raise ValueError("an adapter cannot hold the lexicon; drop --lexicon, or use --backbone full or frozen")
         self._check_shares("label_smoothing_factor", "alignment_share", "polish_share")
         if self.alignment_share + self.polish_share > 1:
             raise ValueError("alignment_share and polish_share add up to more than 1; lower one of them")
         self._check_best_metric("target_perplexity", "source_perplexity", "context_r1", "sense_r1")
         self.pair_filter()
-        # A step runs the model once for each group of similar lengths, and processes differ in how many they have.
-        self.ddp_broadcast_buffers, self.ddp_find_unused_parameters = False, False
+        self.ddp_broadcast_buffers, self.ddp_find_unused_parameters = False, False  # Both would only cost time.

@@ -1,4 +1,6 @@
+import json
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -6,14 +8,16 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
 
+from acros.adapters import merge_adapter
 from acros.loading import load_model
-from acros.trainer import SensiaArguments, SensiaTrainer, sensia
+from acros.trainer import SensiaArguments, SensiaTrainer, collators
 from acros.trainer.collators import collate_pairs
 from acros.trainer.losses import info_nce
-from acros.trainer.phases import phase_at
+from acros.trainer.phases import LOSSES, phase_at
+from acros.words import whole_words
 from support.callbacks import At, kill
 from support.plain import plain_sentence_vectors
-from support.tiny import random_ids, sentences, tiny_acros, tiny_backbone
+from support.tiny import random_ids, sentences, tiny_acros, tiny_backbone, tiny_tokenizer
 
 PAIRS = [(a[: 20 + 2 * n], b[: 44 - n]) for n, (a, b) in enumerate(zip(sentences("en"), sentences("id"), strict=True))]
 
@@ -37,8 +41,8 @@ def trained_weights(folder, **options):
 @pytest.mark.parametrize(("family", "mode"), [("llama", "residual"), ("opt-narrow", "residual"), ("neox", "backpack")])
 def test_loss_and_gradients_equal_the_equations_on_each_sentence_alone(tmp_path, monkeypatch, family, mode):
     """The sentences hold token 0, which is also the padding."""
-    monkeypatch.setitem(sensia.TOKENS_A_PASS, "cpu", 24)
-    trainer = make_trainer(tmp_path, tiny_acros(family, output_mode=mode))
+    monkeypatch.setattr(collators, "SHARED_ROW", 20)
+    trainer = make_trainer(tmp_path, tiny_acros(family, output_mode=mode), lm_weight=1)
     model = trainer.model.eval()
     pairs = [[[*random_ids(n, seed=n).tolist(), 0] for n in lengths] for lengths in ((3, 11), (9, 4), (6, 7))]
     fast = trainer.compute_loss(model, collate_pairs(pairs))
@@ -66,6 +70,7 @@ def test_the_phases_follow_the_papers_schedule():
     assert at(0.2) == ("joint", [0.4, 0.4, 0.2, 0.04, 0.03])
     assert at(0.35) == ("joint", [0.275, 0.275, 0.45, 0.04, 0.03])
     assert at(0.5) == ("polish", [0.15, 0.15, 0.7, 0.04, 0.03]) == at(0.99)
+    assert at(0.2, LOSSES, 6) == ("joint", [0.2, 0.2, 0.6, 0.04, 0.03])
     assert at(0, ["lm"]) == ("alignment", [0, 0, 1, 0.07, 0.05])
 
 
@@ -122,6 +127,40 @@ def test_training_aligns_the_pairs_and_logs_each_part(tmp_path):
     assert "unadapted_sense_r1" in card and "eval_source_perplexity" in card and "kept 20 of 20" in card
 
 
+@pytest.mark.parametrize("family", ["llama", "opt-narrow"])
+def test_the_lexicon_alone_finds_unseen_translations_and_changes_one_sense(tmp_path, family):
+    """The made-up language swaps each of 12 words for another."""
+    words = list(whole_words(tiny_tokenizer()).values())[:24]
+    rows = [random_ids(8, seed=seed, high=13).tolist() for seed in range(340)]
+    pairs = [tuple("".join(f" {words[shift + i - 1]}" for i in [1, *row]) for shift in (0, 12)) for row in rows]
+    trainer = make_trainer(tmp_path, tiny_acros(family), pairs[40:])
+    tokens = torch.arange(50)
+    before, senses = trainer.evaluate(pairs[:40]), trainer.model.senses_of(tokens)
+    trainer.start_lexicon()
+    assert before["eval_sense_r1"] < 0.2 and trainer.evaluate(pairs[:40])["eval_sense_r1"] > 0.7
+    changed = (trainer.model.senses_of(tokens) != senses).any(-1).any(0)
+    assert changed.nonzero().flatten().tolist() == [trainer.lexicon_sense]
+
+
+def test_a_second_run_reuses_the_lexicons_sense_and_the_controls_have_none(tmp_path):
+    first = make_trainer(tmp_path / "a", max_steps=1)
+    first.train()
+    second = make_trainer(tmp_path / "b", first.model, max_steps=1)
+    second.train()
+    assert first.lexicon_sense == second.lexicon_sense is not None
+    others = ({"losses": "context,lm"}, {"backbone": "lora"}, {"preset": "paper", "bf16": False})
+    assert not any(SensiaArguments("unused", **options).lexicon for options in others)
+
+
+def test_a_format_1_adapter_still_gives_its_logits():
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    expected = json.loads((fixtures / "adapter-v1/expected.json").read_text())
+    model = merge_adapter(
+        AutoModelForCausalLM.from_pretrained(fixtures / "checkpoint-v1"), str(fixtures / "adapter-v1")
+    )
+    assert_close(model(torch.tensor(expected["input_ids"])).logits, torch.tensor(expected["logits"]))
+
+
 def test_a_lora_run_saves_a_small_adapter_that_merges(tmp_path, acros_folder):
     model = AutoModelForCausalLM.from_pretrained(acros_folder)
     trainer = make_trainer(tmp_path, model, backbone="lora", lora_rank=2, learning_rate=1e-2)
@@ -139,6 +178,7 @@ def test_a_lora_run_saves_a_small_adapter_that_merges(tmp_path, acros_folder):
     [
         ({"backbone": "half"}, "full, lora, frozen"),
         ({"losses": "context,words"}, "context,sense,lm"),
+        ({"backbone": "lora", "lexicon": True}, "cannot hold the lexicon"),
         ({"alignment_share": 0.6}, "more than 1"),
         ({"per_device_train_batch_size": 1}, "no negatives"),
         ({"language_id": "lid.ftz"}, "target_language"),
