@@ -5,10 +5,12 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
+from acros.cards import HUB_ID
 from acros.data import language_code
 from acros.extras import require
 
 CONFIDENCE = 0.5
+DEFAULT_IDENTIFIER = "facebook/fasttext-language-identification"
 
 
 def ngrams(items: Sequence[Hashable], n: int) -> list[tuple[Hashable, ...]]:
@@ -24,8 +26,10 @@ def repetition(items: Sequence[Hashable], n: int = 3) -> float:
 class LanguageIdentifier:
     """fastText's language ID, from a model file such as lid.176.ftz, or a Hub repository with a model.bin."""
 
-    def __init__(self, source: str = "facebook/fasttext-language-identification") -> None:
+    def __init__(self, source: str = DEFAULT_IDENTIFIER) -> None:
         fasttext = require("fasttext", "metrics")
+        if not Path(source).is_file() and (not HUB_ID.fullmatch(source) or source.endswith((".ftz", ".bin"))):
+            raise FileNotFoundError(f"no such file: {source}; give a fastText model such as lid.176.ftz, or a Hub id")
         self.model = fasttext.load_model(source if Path(source).is_file() else hf_hub_download(source, "model.bin"))
 
     def is_in(self, text: str, language: str) -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from importlib import resources
+from typing import Any
 
 import jinja2
 
@@ -20,8 +21,20 @@ def senses_page(contexts: Sequence[WordSenses]) -> str:
     return jinja2.Template(template, autoescape=True).render(contexts=contexts, rows=rows, largest=largest)
 
 
+def new_figure(width: float, height: float) -> Any:
+    """In inches. Made without pyplot, which would need a display and keep global state."""
+    return require("matplotlib.figure", "plots").Figure(figsize=(width, height), layout="constrained")
+
+
+def save_figure(figure: Any, path: str | os.PathLike[str]) -> None:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=130)
+
+
 def plot_bottleneck(result: Result, path: str | os.PathLike[str]) -> None:
-    figure = require("matplotlib.figure", "plots").Figure(figsize=(6.4, 3.8), layout="constrained")
+    figure = new_figure(6.4, 3.8)
     axes, kept = figure.subplots(), {row["id"]: 100 * row["scores"]["variance"] for row in result.rows}
     axes.semilogx(list(kept), list(kept.values()), color="#2b6cb0")
     for name, value in result.metrics["backbone"].items():
@@ -35,6 +48,4 @@ def plot_bottleneck(result: Result, path: str | os.PathLike[str]) -> None:
         upright = {"rotation": 90, "ha": "center", "va": "top"}  # Level labels would run into each other.
         axes.annotate(label, (rank, kept[rank]), (0, -8), textcoords="offset points", color=colour, **upright)
     axes.set(xlabel="Directions kept", ylabel="Variance of the last states kept (%)", ylim=(0, 106))
-    axes.spines[["top", "right"]].set_visible(False)
-    with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=130)
+    save_figure(figure, path)

@@ -67,9 +67,13 @@ def ordinary_tokens(tokenizer: Any) -> Tensor:
     return torch.tensor([i for i, text in zip(ids, texts, strict=True) if is_text(text)])
 
 
-def random_sequences(tokenizer: Any, sequences: Sequence[Sequence[int]], seed: int) -> list[list[int]]:
-    """For each sequence, one as long, with its special tokens in place and the others drawn uniformly."""
+def random_sequences(
+    tokenizer: Any, sequences: Sequence[Sequence[int]], seed: int, length: float = 1.0
+) -> list[list[int]]:
+    """For each sequence, one `length` times as long, with its special tokens in place and the rest drawn uniformly."""
     pool, special = ordinary_tokens(tokenizer), set(tokenizer.all_special_ids)
+    sizes = [max(round(length * len(sequence)), min(len(sequence), 2)) for sequence in sequences]
+    sequences = [[*sequence, *[-1] * size][:size] for sequence, size in zip(sequences, sizes, strict=True)]
     generator = torch.Generator().manual_seed(seed)
     draws = iter(pool[torch.randint(len(pool), (sum(map(len, sequences)),), generator=generator)].tolist())
     return [[token if token in special else next(draws) for token in sequence] for sequence in sequences]

@@ -9,7 +9,7 @@ from typing import Any
 from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
-from acros.cards import HUB_ID
+from acros.cards import HUB_ID, license_of
 
 
 def find_decoder(model: Any) -> tuple[nn.Module, nn.ModuleList]:
@@ -57,6 +57,17 @@ def revision_of(model: Any) -> str | None:
     config = try_to_load_from_cache(name, "config.json") if HUB_ID.fullmatch(name) else None
     snapshots = list(Path(config).parents[1].iterdir()) if isinstance(config, str) else []
     return snapshots[0].name if len(snapshots) == 1 else None
+
+
+def identity_of(model: Any) -> dict[str, Any]:
+    """What a vector records of the model that it was made for."""
+    config = model.config
+    return {
+        "base_model": name_of(model),
+        "revision": revision_of(model),
+        "model_type": config.get_text_config().model_type,
+        "license": getattr(config, "base_model_license", None) or license_of(config.name_or_path),
+    }
 
 
 @contextmanager

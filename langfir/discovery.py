@@ -6,16 +6,17 @@ Shapes: S sentences, D width, F features.
 import itertools
 import random
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from acros.data import language_code, read_texts
 from langfir import calibration
 from langfir.activations import Residuals, promoted_tokens, random_sequences, read_residuals, tokenize
-from langfir.blocks import layer_at, name_of, revision_of
+from langfir.blocks import identity_of, layer_at
 from langfir.sae import ResidualSAE, load_sae
 from langfir.vector import Feature, SteeringVector
 
@@ -115,10 +116,8 @@ def discover(
         _with_promoted_tokens(model, tokenizer, vector, sae),
         method="langfir" if sae else "diffmean" if others else "sae-free",
         sae=None if sae is None else sae.name,
-        base_model=name_of(model),
-        revision=revision or revision_of(model),
-        model_type=model.config.get_text_config().model_type,
         settings=settings,
+        **identity_of(model) | ({"revision": revision} if revision else {}),
     )
 
 
@@ -129,14 +128,24 @@ def find_direction(
     if sae is None:
         return own.means().mean(0) - chance.means().mean(0), ()
     features = specific_features(sae.encode(own.means()), sae.encode(chance.means()), threshold)[:top_k]
-    strengths = own.tokens.new_tensor([feature.mean_activation for feature in features])
-    return strengths @ sae.directions([feature.index for feature in features]), features
+    return decode_features(features, sae), features
+
+
+def decode_features(features: Sequence[Feature], sae: ResidualSAE) -> Tensor:
+    """Equation 4: (D,)."""
+    strengths = torch.tensor([feature.mean_activation for feature in features])
+    return strengths @ sae.directions([feature.index for feature in features])
+
+
+def frequent(encoding: Tensor, threshold: float) -> Tensor:
+    """Which features (F,) are active in a share `threshold` of the samples (S,F)."""
+    return (encoding > 0).double().mean(0) >= threshold - 1e-9
 
 
 def specific_features(own: Tensor, chance: Tensor, threshold: float) -> tuple[Feature, ...]:
     """Equations 2 and 3, on two encodings (S,F): features frequent in the language but not at random, by strength."""
     frequency, random_frequency = ((encoding > 0).double().mean(0) for encoding in (own, chance))
-    consistent, agnostic = frequency >= threshold - 1e-9, random_frequency >= threshold - 1e-9
+    consistent, agnostic = frequent(own, threshold), frequent(chance, threshold)
     strength = own.mean(0)
     features = [
         Feature(index, frequency[index].item(), random_frequency[index].item(), strength[index].item())

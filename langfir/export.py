@@ -9,6 +9,11 @@ from langfir.vector import SteeringVector
 
 def export_gguf(vector: SteeringVector, path: str | os.PathLike[str]) -> None:
     """For `llama-cli --control-vector`. llama.cpp adds it at every position, so the scale goes into the tensor."""
+    if vector.operator != "add":
+        raise ValueError(
+            f"a control vector can only add, and this {vector.method} vector's operator is {vector.operator!r}; "
+            "export one of another method, such as sae-free or diffmean"
+        )
     if vector.layer == 0:
         raise ValueError("llama.cpp cannot steer layer 0; discover a vector at a later layer")
     gguf = require("gguf", "gguf")

@@ -14,6 +14,7 @@ from torch import Tensor
 from acros.cards import HUB_ID
 from acros.extras import require
 from langfir.blocks import find_block, width_of
+from langfir.cache import fingerprint
 
 LEAST_VARIANCE_EXPLAINED = 0.3
 
@@ -36,6 +37,10 @@ class ResidualSAE:
         rows = self.module.W_dec.detach()[features].float().cpu()
         rescaled = getattr(self.module.cfg, "rescale_acts_by_decoder_norm", False)
         return torch.nn.functional.normalize(rows, dim=-1) if rescaled else rows
+
+    def readers(self, features: list[int]) -> Tensor:
+        """The encoder's weights for `features`, (n,D), with any centring of its input folded in."""
+        return self._prepare(self.module.W_enc.detach().T[features]).float().cpu()
 
     def check_fits(self, model: Any) -> None:
         if self.module.cfg.d_in != width_of(model):
@@ -87,6 +92,50 @@ def load_sae(source: Any, sae_id: str | None = None, layer: int | None = None) -
     if layer is not None and layer != sae.layer:
         raise ValueError(f"layer={layer}, but the SAE {sae.name} reads layer {sae.layer}; leave the layer out")
     return sae
+
+
+class LayerSAEs:
+    """A model's SAEs by layer: some that `load_sae` takes, a folder of them, or one source and an id with `{layer}`."""
+
+    def __init__(self, sources: Any = None, sae_id: str | None = None) -> None:
+        sources = [] if sources is None else sources if isinstance(sources, list) else [sources]
+        self.template = (sources[0], sae_id) if len(sources) == 1 and "{layer}" in (sae_id or "") else None
+        sources = [] if self.template else [part for source in sources for part in _subfolders(source, sae_id)]
+        self.loaded = {sae.layer: sae for sae in (load_sae(source, sae_id) for source in sources)}
+        if len(self.loaded) < len(sources):
+            raise ValueError("two of the SAEs read the same layer; give one for each layer")
+        self.fingerprints: dict[int, str] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.template or self.loaded)
+
+    def __str__(self) -> str:
+        return "/".join(map(str, self.template)) if self.template else ", ".join(s.name for s in self.loaded.values())
+
+    @property
+    def layers(self) -> list[int] | None:
+        """None if there is one for every layer."""
+        return None if self.template else sorted(self.loaded)
+
+    def at(self, layer: int, model: Any) -> ResidualSAE:
+        if layer not in self.loaded:
+            if not self.template:
+                raise ValueError(f"no SAE reads layer {layer}; use one of {self.layers}, or train one for it")
+            self.loaded[layer] = load_sae(*self.template, layer)
+        self.loaded[layer].check_fits(model)
+        return self.loaded[layer]
+
+    def fingerprint(self, layer: int, model: Any) -> str:
+        if layer not in self.fingerprints:
+            module = self.at(layer, model).module
+            self.fingerprints[layer] = f"{fingerprint(module)} {sorted(module.cfg.to_dict().items())}"
+        return self.fingerprints[layer]
+
+
+def _subfolders(source: Any, sae_id: str | None) -> list[Any]:
+    if sae_id or not isinstance(source, str | os.PathLike) or Path(source, "cfg.json").exists():
+        return [source]
+    return sorted(path.parent for path in Path(source).glob("[!.]*/cfg.json")) or [source]
 
 
 def layer_of_hook(hook_name: str | None, fallback: int | None = None) -> int:

@@ -1,7 +1,7 @@
 """Train a small TopK SAE with sae-lens, for a model that has none."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from acros.samples import sample_path
 from langfir.activations import read_residuals, tokenize
 from langfir.blocks import find_block, layer_at, name_of
 from langfir.sae import ResidualSAE, load_sae
+from modeling_acros import replacing_files
 
 BATCH = 512
 ENGLISH_SHARE = 0.2
@@ -38,20 +39,46 @@ def train_sae(
     Some embedded English prose is mixed in: trained on one language alone, an SAE puts the language in its bias, where
     no feature shows it. `layer` defaults to 70% of the model's depth.
     """
-    sae_lens = require("sae_lens", "sae")
     layer = layer_at(model, 0.7) if layer is None else layer
-    find_block(model, layer)
+    options = {"width": width, "k": k, "max_tokens": max_tokens, "steps": steps, "seed": seed}
+    return train_saes(model, tokenizer, texts, {layer: output_dir}, overwrite=overwrite, **options)[0]
+
+
+def train_saes(
+    model: Any,
+    tokenizer: Any,
+    texts: Iterable[str],
+    output_dirs: Mapping[int, str | os.PathLike[str]],
+    *,
+    width: int = 1024,
+    k: int = 16,
+    max_tokens: int = 50_000,
+    steps: int = 1500,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> list[ResidualSAE]:
+    """As `train_sae`, for each layer that `output_dirs` has a folder for, from one pass over the text."""
+    require("sae_lens", "sae")
     if not 1 <= k <= width or steps < 1 or max_tokens < 1:
         raise ValueError(
             f"k={k}, width={width}, steps={steps}, max_tokens={max_tokens}; use positive numbers, k <= width"
         )
-    check_output_dir(output_dir, overwrite)
+    for layer, folder in output_dirs.items():
+        find_block(model, layer)
+        check_output_dir(folder, overwrite)
 
     sequences = _take(model, tokenizer, read_texts(texts), max_tokens)
     english = int(ENGLISH_SHARE * sum(map(len, sequences)))
     sequences += _take(model, tokenizer, read_texts(sample_path("prose.txt")), english)
-    tokens = read_residuals(model, tokenizer, sequences, [layer], "Reading activations")[layer].tokens
+    for layer, residuals in read_residuals(model, tokenizer, sequences, [*output_dirs], "Reading activations").items():
+        sae = _fit(model, layer, residuals.tokens, width, k, steps, seed)
+        with replacing_files(output_dirs[layer]) as scratch:
+            sae.save_inference_model(scratch)
+    return [load_sae(folder) for folder in output_dirs.values()]
 
+
+def _fit(model: Any, layer: int, tokens: Tensor, width: int, k: int, steps: int, seed: int) -> Any:
+    sae_lens = require("sae_lens", "sae")
     metadata = sae_lens.saes.sae.SAEMetadata(model_name=name_of(model), hook_name=f"blocks.{layer}.hook_resid_post")
     config = sae_lens.TopKTrainingSAEConfig(
         d_in=tokens.shape[1], d_sae=width, k=k, normalize_activations="expected_average_only_in", metadata=metadata
@@ -68,9 +95,7 @@ def train_sae(
     )
     with torch.random.fork_rng([]), torch.enable_grad():
         torch.manual_seed(seed)
-        trainer = sae_lens.SAETrainer(schedule, sae_lens.TopKTrainingSAE(config), _batches(tokens))
-        trainer.fit().save_inference_model(output_dir)
-    return load_sae(output_dir)
+        return sae_lens.SAETrainer(schedule, sae_lens.TopKTrainingSAE(config), _batches(tokens)).fit()
 
 
 def check_output_dir(output_dir: str | os.PathLike[str], overwrite: bool) -> None:

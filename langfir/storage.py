@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import HfApi, hf_hub_download
-from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -17,8 +17,10 @@ from torch import Tensor
 from acros.atomic import replacing, write_text
 from acros.cards import CARD_MARK, HUB_ID, render_card
 from acros.data import language_code
+from acros.data.hub import repo_files
+from modeling_acros import pushing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 16 * 2**20
 VECTOR_NAME = re.compile(r"[a-z]{2,3}(-[a-z0-9]{2,8})*\.safetensors")
 PLAIN_KEYS = ("language", "method", "base_model", "revision", "model_type", "sae")  # The others are JSON.
@@ -38,18 +40,21 @@ def read(path: Path) -> tuple[Tensor, dict[str, Any]]:
                     "upgrade acros-langfir"
                 )
             decoded = {key: json.loads(value) for key, value in raw.items() if key not in (*PLAIN_KEYS, "format")}
-            return file.get_tensor("direction").clone(), {**raw, **decoded}
+            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+            return tensors.pop("direction"), {**raw, **decoded, "gate": tensors.get("gate")}
     except (SafetensorError, KeyError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is truncated or not a steering vector ({error}); get a fresh copy") from error
 
 
 def save(folder: Path, direction: Tensor, metadata: dict[str, Any]) -> Path:
     path = folder / f"{metadata['language']}.safetensors"
-    encoded = {k: v if k in PLAIN_KEYS else json.dumps(v) for k, v in metadata.items() if v is not None}
+    given = {key: value for key, value in metadata.items() if value is not None}
+    tensors = {"direction": direction, **({"gate": given.pop("gate")} if "gate" in given else {})}
+    encoded = {key: value if key in PLAIN_KEYS else json.dumps(value) for key, value in given.items()}
+    # Earlier releases can use a vector that adds, and must refuse the others rather than add them.
+    version = FORMAT_VERSION if "operator" in given else 1
     with replacing(path) as scratch:
-        save_file(
-            {"direction": direction}, scratch, {"format": "langfir", "format_version": str(FORMAT_VERSION), **encoded}
-        )
+        save_file(tensors, scratch, {"format": "langfir", "format_version": str(version), **encoded})
     card = folder / "README.md"
     if not card.exists() or CARD_MARK.encode() in card.read_bytes():
         write_text(card, _card(folder))
@@ -58,7 +63,7 @@ def save(folder: Path, direction: Tensor, metadata: dict[str, Any]) -> Path:
 
 def push(repo_id: str, direction: Tensor, metadata: dict[str, Any], private: bool | None, token: str | None) -> str:
     api = HfApi(token=token)
-    try:
+    with pushing(repo_id, "nothing local has changed"):
         repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
         with tempfile.TemporaryDirectory() as folder:
             for name in api.list_repo_files(repo_id):  # The card lists every language.
@@ -69,10 +74,6 @@ def push(repo_id: str, direction: Tensor, metadata: dict[str, Any], private: boo
             commit = api.upload_folder(
                 repo_id=repo_id, folder_path=folder, allow_patterns=files, commit_message=message
             )
-    except Exception as error:  # The HTTP library, and so the class of a network error, varies by release.
-        raise OSError(
-            f"could not push to {repo_id} ({error}); check the network and `hf auth login`, then push again"
-        ) from error
     return commit.commit_url
 
 
@@ -90,8 +91,9 @@ def locate(source: str, language: str | None, **hub_options: Any) -> Path:
             return Path(hf_hub_download(source, wanted, **hub_options))
     except RemoteEntryNotFoundError:
         pass
-    names = HfApi(token=hub_options.get("token")).list_repo_files(source, revision=hub_options.get("revision"))
-    return Path(hf_hub_download(source, _choose(source, wanted, names), **hub_options))
+    except LocalEntryNotFoundError as error:
+        raise FileNotFoundError(f"could not reach {source} on the Hub, and its {wanted} is not cached") from error
+    return Path(hf_hub_download(source, _choose(source, wanted, repo_files(source, **hub_options)), **hub_options))
 
 
 def _choose(source: str, wanted: str | None, names: Iterable[str]) -> str:
@@ -114,7 +116,8 @@ def _card(folder: Path) -> str:
                 vectors.append(read(path)[1])
             except ValueError:  # Someone else's file is no reason to lose a save.
                 continue
-    models = {vector.get("base_model") for vector in vectors}
-    return render_card(
-        "langfir.md", models.pop() if len(models) == 1 else None, None, ["langfir", "steering"], vectors=vectors
+    model, license = (
+        vectors[0].get(key) if all(vector.get(key) == vectors[0].get(key) for vector in vectors) else None
+        for key in ("base_model", "license")
     )
+    return render_card("langfir.md", model, license, ["langfir", "steering"], vectors=vectors)

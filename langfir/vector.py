@@ -1,5 +1,6 @@
 """A steering vector: what it adds, where, and how it came to be."""
 
+import functools
 import math
 import numbers
 import os
@@ -17,6 +18,8 @@ from acros.data import language_code
 from langfir import storage
 from langfir.blocks import find_block, name_of, width_of
 from langfir.hooks import Intervention, intervene
+
+OPERATORS = ("add", "gate", "overwrite")
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,14 @@ class SteeringVector:
     """Adds `scale * unit(direction)` to the output of block `layer`. Change one with `dataclasses.replace`.
 
     Attributes:
-        method: what made it: "langfir", "sae-free", "diffmean" or "custom".
+        method: what made it: "custom", or one of `langfir.methods.METHODS`.
         residual_norm: the median norm of the language's residuals at that layer; see `relative_scale`.
         promotes: the tokens whose logits the direction raises most.
         settings: discovery's settings, and the candidates that calibration tried.
+        operator: "add"; "gate", which adds only where `gate` fires; or "overwrite", which puts the vector's non-zero
+            values in place of the residual's.
+        gate: (n,D+1), rows of weights and a bias. It fires on a residual if any row gives more than 0.
+        license: the base model's.
     """
 
     direction: Tensor = field(repr=False)
@@ -57,6 +64,9 @@ class SteeringVector:
     features: Sequence[Feature] = ()
     promotes: Sequence[str] = ()
     settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    operator: str = "add"
+    gate: Tensor | None = field(default=None, repr=False)
+    license: str | None = None
 
     def __post_init__(self) -> None:
         direction = torch.as_tensor(self.direction).detach().to("cpu", torch.float32, copy=True)
@@ -69,6 +79,17 @@ class SteeringVector:
             raise ValueError(f"layer={self.layer!r}; use a block's number, from 0")
         if not math.isfinite(self.scale):
             raise ValueError(f"scale={self.scale}; use a finite number")
+        if self.operator not in OPERATORS or (self.operator == "gate") != (self.gate is not None):
+            raise ValueError(
+                f"operator={self.operator!r}; use one of {', '.join(OPERATORS)}, and a gate only with gate"
+            )
+        if self.gate is not None:
+            gate = torch.as_tensor(self.gate).detach().to("cpu", torch.float32, copy=True).contiguous()
+            if gate.ndim != 2 or gate.shape[1] != len(direction) + 1 or not gate.isfinite().all():
+                raise ValueError(
+                    f"gate has shape {tuple(gate.shape)}; give finite rows of {len(direction) + 1} numbers"
+                )
+            object.__setattr__(self, "gate", gate)
         # A unit vector is left alone, so that saving and loading change no bit.
         object.__setattr__(self, "direction", direction if abs(norm - 1) < 1e-5 else direction / norm)
         object.__setattr__(self, "language", language_code(self.language))
@@ -112,8 +133,16 @@ class SteeringVector:
         name = name_of(model)
         if name and self.base_model and name.split("/")[-1].lower() != self.base_model.split("/")[-1].lower():
             warnings.warn(f"the {self.language} vector was made for {self.base_model}, not {name}", stacklevel=3)
-        offset = self.scale * self.direction
-        return Intervention(self.layer, lambda hidden: hidden + offset.to(hidden), rows)
+        return Intervention(self.layer, functools.partial(self._steer, self.scale * self.direction), rows)
+
+    def _steer(self, values: Tensor, hidden: Tensor) -> Tensor:
+        values = values.to(hidden)
+        if self.operator == "overwrite":
+            return torch.where(self.direction.to(hidden.device) != 0, values, hidden)
+        if self.gate is not None:
+            gate = self.gate.to(hidden.device)
+            values = values * (hidden.float() @ gate[:, :-1].T + gate[:, -1] > 0).any(-1, keepdim=True)
+        return hidden + values
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> Path:
         """Write `<language>.safetensors`, and a card for all the folder's languages. Returns the file."""
@@ -143,4 +172,6 @@ class SteeringVector:
     def _metadata(self) -> dict[str, Any]:
         metadata = {**asdict(self), "width": self.width}
         del metadata["direction"]
+        if self.operator == "add":
+            del metadata["operator"]
         return metadata

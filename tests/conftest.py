@@ -87,3 +87,10 @@ def wordnet(tmp_path_factory):
 @pytest.fixture(scope="session")
 def data_sets(tmp_path_factory):
     return write_data_sets(tmp_path_factory.mktemp("data sets é"))
+
+
+@pytest.fixture(scope="session")
+def flores(tmp_path_factory):
+    from support.corpora import write_flores
+
+    return write_flores(tmp_path_factory.mktemp("corpora é") / "flores")

@@ -1,9 +1,11 @@
 """One short code for each language, however a data set or a detector spells it."""
 
+import functools
 import re
 
 from langcodes import Language
 from langcodes.data_dicts import LIKELY_SUBTAGS, MACROLANGUAGES, NORMALIZED_MACROLANGUAGES
+from langcodes.registry_parser import parse_registry
 
 _LABEL = "__label__"
 # Narrower than BCP 47, whose extensions and private-use tags name no language variety.
@@ -40,6 +42,16 @@ def language_code(name: str) -> str:
     if script == _script(language) == _script(language, region) or (language, script) == ("ko", "Hang"):
         script = None
     return "-".join(filter(None, (language, script, region))).lower() + match["variants"]
+
+
+@functools.cache
+def language_name(code: str) -> str:
+    """Return a language's English name, from the IANA registry that langcodes ships."""
+    subtag = language_code(code).partition("-")[0]
+    for entry in parse_registry():
+        if entry.get("Type") == "language" and entry["Subtag"] == subtag:
+            return re.sub(r" \(.*", "", entry["Description"][0])
+    raise ValueError(f"no language has the code {code!r}; use one such as de, deu or deu_Latn")
 
 
 def _language(code: str) -> tuple[str, Language]:

@@ -9,6 +9,8 @@ COMMANDS = {
     "train-sae": ("train_sae", "train a small sparse autoencoder on your text"),
     "generate": ("generate", "continue a prompt in a vector's language"),
     "export": ("export", "write a vector as a llama.cpp control vector"),
+    "benchmark": ("benchmark", "compare steering methods on the paper's translation task"),
+    "analyze": ("analyze", "study a model's language features"),
 }
 
 

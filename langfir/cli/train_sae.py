@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 
 from acros.cli.dispatch import Parser
 from acros.cli.options import add_device_flags, add_file_flags, file_options, model_from, positive
 from acros.data import read_texts
-from langfir.sae_training import check_output_dir, train_sae
+from langfir.sae_training import check_output_dir, train_sae, train_saes
 
 
 def main(argv: Sequence[str]) -> None:
@@ -18,6 +19,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--output_dir", default="sae", help="Where the SAE is saved.")
     parser.add_argument("--overwrite", action="store_true", help="Replace the SAE that is there.")
     parser.add_argument("--layer", type=int, help="Read this block's output; by default at 70%% of the depth.")
+    parser.add_argument("--layers", type=int, nargs="+", help="Instead, one SAE for each, in OUTPUT_DIR/layer_N.")
     parser.add_argument("--width", type=positive, default=1024, help="The number of features.")
     parser.add_argument("--k", type=positive, default=16, help="How many are active at a token.")
     parser.add_argument("--max_tokens", type=positive, default=50_000, help="How much of the text is read.")
@@ -27,9 +29,17 @@ def main(argv: Sequence[str]) -> None:
     add_device_flags(parser)
     flags = parser.parse_args(argv)
 
-    check_output_dir(flags.output_dir, flags.overwrite)
+    if flags.layers and flags.layer is not None:
+        raise ValueError("--layer and --layers are both given; give one")
+    folders = {layer: Path(flags.output_dir, f"layer_{layer}") for layer in flags.layers or ()}
+    for folder in (flags.output_dir, *folders.values()):
+        check_output_dir(folder, flags.overwrite)
     sources = [read_texts(source, **file_options(flags)) for source in flags.data]
     texts = (text for turn in itertools.zip_longest(*sources) for text in turn if text)
-    names = ("layer", "width", "k", "max_tokens", "steps", "seed", "overwrite")
-    sae = train_sae(*model_from(flags), texts, flags.output_dir, **{name: getattr(flags, name) for name in names})
+    options = {name: getattr(flags, name) for name in ("width", "k", "max_tokens", "steps", "seed", "overwrite")}
+    if folders:
+        train_saes(*model_from(flags), texts, folders, **options)
+        print(f"saved {len(folders)} SAEs under {flags.output_dir}; next: langfir benchmark --sae {flags.output_dir}")
+        return
+    sae = train_sae(*model_from(flags), texts, flags.output_dir, layer=flags.layer, **options)
     print(f"saved an SAE of layer {sae.layer} to {flags.output_dir}; next: langfir discover --sae {flags.output_dir}")

@@ -99,7 +99,7 @@ def test_a_failed_save_keeps_the_previous_vector(tmp_path, monkeypatch):
         (lambda path: path.write_bytes(b""), "truncated"),
         (lambda path: path.write_text("<html>Sign in</html>"), "not a steering vector"),
         (lambda path: save_file({"weight": torch.ones(2)}, path), "not a LangFIR steering vector"),
-        (lambda path: path.write_bytes(path.read_bytes().replace(b'version":"1', b'version":"2')), "upgrade"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b'version":"1', b'version":"9')), "upgrade"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b'"layer"', b'"other"')), "damaged"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b'"de"', b'"fr"')), "for fr, not de"),
     ],

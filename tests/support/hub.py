@@ -63,7 +63,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, path = self.server, unquote(urlparse(self.path).path)
-        match = re.match(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(\w+)(?:/[^/]+(?:/(.+))?)?)?$", path)
+        match = re.match(
+            r"(?:/api/models|/api/datasets|/datasets)?/([^/]+/[^/]+)(?:/(\w+)(?:/[^/]+(?:/(.+))?)?)?$", path
+        )
         if not match or match[1] not in hub.repos:
             return self.reply({"error": "not found"}, 404, X_Error_Code="RepoNotFound")
         repo, action, name = match.groups()

@@ -1,0 +1,145 @@
+"""Full disks, kills, refused pushes and a lost network."""
+
+import multiprocessing
+import os
+import signal
+from contextlib import contextmanager
+
+import pytest
+import torch
+from safetensors import SafetensorError
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+
+import acros.cli
+import langfir
+import langfir.cli
+from acros.loading import load_model
+from acros.results import Result
+from acros.trainer import InductionArguments, InductionTrainer, SensiaArguments, SensiaTrainer
+from support.cli import refusal
+from support.tiny import prose, sentences, tiny_acros, tiny_backbone, tiny_vector
+
+resource = pytest.importorskip("resource")
+
+
+@contextmanager
+def disk_full_after(size):
+    """No file can grow past `size` bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        with pytest.raises((OSError, SafetensorError)):
+            yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def induce(folder, **options):
+    args = InductionArguments(str(folder), max_length=16, max_steps=2, disable_tqdm=True, **options)
+    InductionTrainer(tiny_acros(), args, train_dataset=prose()).train()
+
+
+def adapt(folder, **options):
+    args = SensiaArguments(str(folder), max_steps=2, backbone="lora", lora_rank=32, disable_tqdm=True, **options)
+    pairs = [(a[:30], b[:30]) for a, b in zip(sentences("en"), sentences("id"), strict=True)]
+    SensiaTrainer(tiny_acros(), args, train_dataset=pairs).train()
+
+
+@pytest.mark.parametrize("shards", ["50GB", "100KB"])
+def test_a_full_disk_leaves_the_previous_model(tmp_path, shards):
+    tiny_acros().save_pretrained(tmp_path, max_shard_size=shards)
+    before, newer = contents(tmp_path), tiny_acros("neox", num_senses=8)
+    with disk_full_after(60_000):
+        newer.save_pretrained(tmp_path)
+    assert contents(tmp_path) == before
+    newer.save_pretrained(tmp_path, max_shard_size="200KB")
+    assert_close(AutoModelForCausalLM.from_pretrained(tmp_path).state_dict(), newer.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_kill_leaves_the_previous_model(tmp_path):
+    older, newer = tiny_acros(), tiny_acros("neox")
+    older.save_pretrained(tmp_path)
+    type(newer).render_card, render = lambda config: os.kill(os.getpid(), signal.SIGKILL), type(newer).render_card
+    child = multiprocessing.get_context("fork").Process(target=newer.save_pretrained, args=[tmp_path])
+    child.start()
+    type(newer).render_card = render
+    child.join()
+    assert child.exitcode == -signal.SIGKILL
+    assert_close(AutoModelForCausalLM.from_pretrained(tmp_path).state_dict(), older.state_dict())
+
+
+@pytest.mark.parametrize(("run", "options"), [(induce, {}), (induce, {"save_strategy": "no"}), (adapt, {})])
+def test_a_full_disk_leaves_the_run_that_was_being_overwritten(tmp_path, run, options):
+    run(tmp_path)
+    before = contents(tmp_path)
+    with disk_full_after(60_000):
+        run(tmp_path, overwrite_output_dir=True, learning_rate=0.1, **options)
+    assert contents(tmp_path) == before
+
+
+def test_a_disk_that_fills_at_the_optimizers_state_leaves_the_checkpoint(tmp_path, monkeypatch):
+    induce(tmp_path)
+    before = contents(tmp_path)
+
+    def full(*args):
+        raise RuntimeError("PytorchStreamWriter failed writing file")
+
+    monkeypatch.setattr(torch, "save", full)
+    with pytest.raises(OSError, match="free some space"):
+        induce(tmp_path, overwrite_output_dir=True, learning_rate=0.1)
+    assert contents(tmp_path) == before
+
+
+def test_a_full_disk_leaves_the_previous_vector_result_and_sae(tmp_path, tokenizer):
+    def train_sae(seed):
+        options = {"width": 64, "steps": 2, "seed": seed, "overwrite": True}
+        langfir.train_sae(tiny_backbone(), tokenizer, sentences("de", 3), tmp_path / "sae", **options)
+
+    def save_result(seed):
+        Result("task", {}, [{"id": seed}] * 200).save(tmp_path / "result.json")
+
+    for save, room in (
+        (lambda seed: tiny_vector(seed=seed).save_pretrained(tmp_path), 99),
+        (save_result, 99),
+        (train_sae, 9000),
+    ):
+        save(0)
+        before = contents(tmp_path)
+        with disk_full_after(room):
+            save(1)
+        assert contents(tmp_path) == before
+
+
+def test_a_refused_push_leaves_the_files_and_says_how_to_retry(tmp_path, hub):
+    hub.refuse_commits = True
+    with pytest.raises(OSError, match="saved in .*push again"):
+        tiny_acros().save_pretrained(tmp_path / "model", push_to_hub=True, repo_id="me/refused")
+    with pytest.raises(OSError, match="hf upload me/refused"), pytest.warns(UserWarning, match="the run goes on"):
+        induce(tmp_path / "run", push_to_hub=True, hub_model_id="me/refused", save_steps=1)
+    assert all(isinstance(load_model(str(tmp_path / name))[1], PreTrainedTokenizerFast) for name in ("model", "run"))
+    hub.refuse_commits = False
+    tiny_acros().save_pretrained(tmp_path / "model", push_to_hub=True, repo_id="me/accepted")
+    assert hub.repos["me/accepted"] == {str(name): data for name, data in contents(tmp_path / "model").items()}
+
+
+def test_without_the_network_what_is_cached_works_and_the_rest_is_named(hub, monkeypatch, capsys):
+    tiny_acros().push_to_hub("me/cached")
+    tiny_vector().push_to_hub("me/cached-vector")
+    load_model("me/cached"), langfir.SteeringVector.from_pretrained("me/cached-vector")
+    monkeypatch.setattr(hub, "verify_request", lambda *request: False)  # It hangs up on everyone.
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    assert load_model("me/cached")[0].config.num_senses == 4
+    assert langfir.SteeringVector.from_pretrained("me/cached-vector").language == "de"
+    for main, *argv in (
+        (acros.cli.main, "senses", "me/absent", "bank", "The bank"),
+        (langfir.cli.main, "generate", "The bank", "--vectors", "me/absent"),
+        (langfir.cli.main, "generate", "The bank", "--vectors", "me/absent", "--language", "de"),
+        (langfir.cli.main, "benchmark", "--model", "me/cached", "--data", "me/absent"),
+    ):
+        assert "could not reach me/absent" in refusal(main, capsys, *argv)
