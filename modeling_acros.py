@@ -134,6 +134,7 @@ class SenseCacheLayer(DynamicLayer):
     """
 
     supports_early_init = False
+    max_cache_len = 0  # With max_batch_size, what early releases of Transformers 5 ask of a static cache's layers.
 
     def __init__(self, is_compileable: bool) -> None:
         super().__init__()
@@ -148,7 +149,7 @@ class SenseCacheLayer(DynamicLayer):
         self.is_initialized = False
 
     def lazy_initialization(self, key_states: Tensor, value_states: Tensor) -> None:
-        self.dtype, self.device = key_states.dtype, key_states.device
+        self.dtype, self.device, self.max_batch_size = key_states.dtype, key_states.device, len(key_states)
         self.keys, self.values = key_states[:, :, :0], value_states[:, :, :0]
         self.is_initialized = True
 

@@ -39,7 +39,7 @@ setup(
     package_data={"": ["*.md", "*.txt", "*.tsv", "*.html", "py.typed"]},
     install_requires=[
         "torch>=2.6",
-        "transformers>=5.23,<6",
+        "transformers>=5.0,<6",
         "safetensors",
         "huggingface-hub",
         "datasets",

@@ -2,4 +2,4 @@
 # Install, then run the tests on tiny models. Arguments go to pytest.
 source "$(dirname "$0")/environment.sh"
 install_project "[test]"
-python -m pytest "$@"
+python -m pytest -n auto --dist worksteal "$@"

@@ -30,6 +30,12 @@ def pytest_configure(config):
     os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", TOKENIZERS_PARALLELISM="false")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """A real model uses every core by itself."""
+    return 0 if config.option.markexpr == "real" else min(os.cpu_count() or 1, 4)
+
+
 @pytest.fixture
 def hub(pytestconfig):
     hub = pytestconfig.stash[HUB]

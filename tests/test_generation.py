@@ -43,10 +43,11 @@ def test_a_left_padded_batch_equals_its_rows_alone(family, cache):
 @pytest.mark.parametrize("family", ["llama", "neox", "opt"])
 def test_assisted_decoding_equals_greedy(family):
     model, other, ids = tiny_acros(family), tiny_backbone(seed=1), random_ids(1, 9, high=4)
-    expected = generate(model, ids)
+    model.generation_config.eos_token_id = other.generation_config.eos_token_id = None
+    expected = model.generate(ids, max_new_tokens=8)  # Early releases refuse min_new_tokens with an assistant.
     assert not torch.equal(expected, generate(model.backbone, ids))
-    assert torch.equal(generate(model, ids, assistant_model=other), expected)
-    assert torch.equal(generate(other, ids, assistant_model=model), generate(other, ids))
+    assert torch.equal(model.generate(ids, max_new_tokens=8, assistant_model=other), expected)
+    assert torch.equal(other.generate(ids, max_new_tokens=8, assistant_model=model), generate(other, ids))
     assert torch.equal(model.generate(ids, max_new_tokens=8, prompt_lookup_num_tokens=3), expected)
 
 

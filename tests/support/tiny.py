@@ -3,7 +3,6 @@
 import functools
 
 import torch
-from peft import LoraConfig, get_peft_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -87,5 +86,7 @@ def sentences(language, count=20):
 
 
 def with_lora(model):
+    from peft import LoraConfig, get_peft_model  # Here, so that the base install can make tiny models.
+
     config = LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"], init_lora_weights=False)
     return get_peft_model(model, config).eval()

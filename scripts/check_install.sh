@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Install as a stranger would, from a wheel and from a git URL, and run the main commands with no extras.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir "$work/source" "$work/project"
+tar -C "$root" --exclude='./.*' --exclude={./build,./runs,'*.egg-info',__pycache__} -c . | tar -C "$work/source" -x
+git -C "$work/source" init -q
+git -C "$work/source" add .
+git -C "$work/source" -c user.name=check -c user.email=check@localhost commit -qm source
+
+"${PYTHON:-python3}" -m venv "$work/venv"
+source "$work/venv/bin/activate"
+unset PYTHONPATH
+export OMP_NUM_THREADS=1
+pip wheel -q --no-deps --wheel-dir "$work" "$work/source"
+pip install -q --no-compile "${TORCH:-torch==2.13.0}" "$work"/*.whl
+
+cd "$work/project"
+echo 'raise SystemExit("the project has its own trainer.py, and it was imported")' > trainer.py
+samples=$(PYTHONPATH="$root/tests" python -c '
+from acros.samples import sample_path
+from support.tiny import tiny_backbone, tiny_tokenizer
+tiny_backbone().save_pretrained("tiny"), tiny_tokenizer().save_pretrained("tiny")
+print(sample_path("prose.txt").parent)')
+
+run_commands() {  # $1: a new folder. `python -m` puts the project's folder first on the path.
+  python -m acros induce --model tiny --data "$samples/prose.txt" --num_senses 4 --max_steps 2 --output_dir "$1/acros"
+  langfir discover --model tiny --data "$samples/sentences.tsv" --text_column de --language de --max_sentences 10 \
+    --output_dir "$1/vectors"
+  langfir generate "The bank" --model tiny --vectors "$1/vectors" --max_new_tokens 3
+  grep -q "Licence and cautions" "$1/acros/README.md"
+  grep -q "Licence and cautions" "$1/vectors/README.md"
+}
+run_commands wheel
+
+oldest=$(sed -n 's/.*"transformers>=\([0-9.]*\),.*/\1/p' "$root/setup.py")
+pip uninstall -qy acros-langfir transformers kernels  # The oldest release fails beside the newest one's kernels.
+pip install -q --no-compile "git+file://$work/source" "transformers==$oldest"
+run_commands git
+
+pip uninstall -qy acros-langfir
+python -c '
+from transformers import AutoModelForCausalLM, AutoTokenizer
+model = AutoModelForCausalLM.from_pretrained("wheel/acros", trust_remote_code=True)
+inputs = AutoTokenizer.from_pretrained("wheel/acros", trust_remote_code=True)("The bank", return_tensors="pt")
+assert model.generate(**inputs, min_new_tokens=3, max_new_tokens=3).shape[1] == inputs.input_ids.shape[1] + 3'
+echo "Both installs work, and a model saved under the newest Transformers loads under $oldest."

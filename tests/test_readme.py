@@ -1,0 +1,43 @@
+"""The README's snippets, run as they stand but for the models' names; and the manual's links."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from acros.cli import main
+from acros.samples import sample_path
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.filterwarnings("ignore:no layer and scale", "ignore:.*several tokens")
+def test_the_snippets_run(backbone_folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(sample_path("prose.txt"), "corpus.txt")
+    readme = re.sub(r"HuggingFaceTB/[\w-]+", backbone_folder.as_posix(), PAGES[0].read_text(encoding="utf-8"))
+    (command,) = re.findall(r"^acros (.*)", readme, re.MULTILINE)
+    assert main(shlex.split(command, comments=True)) == 0
+    outputs = []
+    for snippet in re.findall(r"```python\n(.*?)```", readme, re.DOTALL):
+        capsys.readouterr()
+        exec(snippet, {})
+        outputs.append(capsys.readouterr().out)
+    word, language = outputs
+    assert word.startswith("She wrote an article") and language.strip() and Path("vectors/es.safetensors").exists()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            path = page.parent / target if target else page
+            assert path.exists() and (not anchor or anchor in anchors(path)), f"{page.name}: {target}#{anchor}"
+    assert all(f"(docs/{page.name})" in PAGES[0].read_text(encoding="utf-8") for page in PAGES[1:])
