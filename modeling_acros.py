@@ -325,7 +325,7 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         source = decoder.name_or_path
         tokenizer, card = _tokenizer_and_card(source, decoder.config, kwargs)
         settings.setdefault("base_model", (Path(source).name if Path(source).exists() else source) or None)
-        settings.setdefault("base_model_license", _license_in(card))
+        settings.setdefault("base_model_license", license_in(card))
         attention = decoder.config._attn_implementation
         model = cls(AcrosConfig(decoder.config, num_senses, attn_implementation=attention, **settings), decoder)
         model.pathway.to(model.get_output_embeddings().weight.device)
@@ -518,7 +518,8 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         """As Transformers', and also writes the tokenizer and the model card. A failed save changes nothing."""
         folder, save = Path(save_directory), super().save_pretrained
         with replacing_files(folder, stale=() if kwargs.get("variant") else WEIGHT_FILES) as scratch:
-            save(scratch, is_main_process, state_dict, False, *args, **kwargs)
+            # Transformers empties the dictionary that it is given.
+            save(scratch, is_main_process, state_dict and dict(state_dict), False, *args, **kwargs)
             if is_main_process:
                 self._save_tokenizer_and_card(scratch, beside=folder)
         if push_to_hub:  # From a copy, so that the folder is whole before the network is touched.
@@ -718,7 +719,7 @@ def _tokenizer_and_card(source: Any, config: Any, options: dict[str, Any]) -> tu
     return tokenizer, Path(card).read_text(encoding="utf-8", errors="replace") if card else None
 
 
-def _license_in(card: str | None) -> str | None:
+def license_in(card: str | None) -> str | None:
     lines = (line.partition(":") for line in (card or "").partition("\n---")[0].splitlines())
     return next((value.strip(" '\"") or None for key, _, value in lines if key == "license"), None)
 

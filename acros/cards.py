@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from huggingface_hub import ModelCard, ModelCardData
+from huggingface_hub import ModelCardData
 from transformers.utils import cached_file
-from yaml import YAMLError
 
 from acros.data.hub import hub_options
 from configuration_acros import AcrosConfig
-from modeling_acros import CARD_MARK
+from modeling_acros import CARD_MARK, license_in
 
 HUB_ID = re.compile(r"[\w.-]+/[\w.-]+")
 
@@ -32,8 +31,8 @@ def license_of(source: str) -> str | None:
     """The licence in the card of a model's folder or Hub repository, where one can be read."""
     try:
         card = cached_file(source, "README.md", **hub_options(source)) if source else None
-        return ModelCard(Path(card).read_text(encoding="utf-8")).data.license if card else None
-    except (OSError, ValueError, YAMLError):
+        return license_in(Path(card).read_text(encoding="utf-8")) if card else None
+    except (OSError, ValueError):
         return None
 
 

@@ -1,7 +1,9 @@
 """Full disks, kills, refused pushes and a lost network."""
 
+import json
 import multiprocessing
 import os
+import shutil
 import signal
 from contextlib import contextmanager
 
@@ -9,16 +11,19 @@ import pytest
 import torch
 from safetensors import SafetensorError
 from torch.testing import assert_close
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Trainer
 
 import acros.cli
 import langfir
 import langfir.cli
+from acros import AcrosForCausalLM
+from acros.adapters import config_file
 from acros.loading import load_model
 from acros.results import Result
 from acros.trainer import InductionArguments, InductionTrainer, SensiaArguments, SensiaTrainer
+from acros.trainer.checkpoints import last_whole_checkpoint, saved_config, saved_run
 from support.cli import refusal
-from support.tiny import prose, sentences, tiny_acros, tiny_backbone, tiny_vector
+from support.tiny import prose, sentences, tiny_acros, tiny_backbone, tiny_tokenizer, tiny_vector
 
 resource = pytest.importorskip("resource")
 
@@ -39,9 +44,9 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def induce(folder, **options):
+def induce(folder, model=None, **options):
     args = InductionArguments(str(folder), max_length=16, max_steps=2, disable_tqdm=True, **options)
-    InductionTrainer(tiny_acros(), args, train_dataset=prose()).train()
+    InductionTrainer(model or tiny_acros(), args, train_dataset=prose()).train()
 
 
 def adapt(folder, **options):
@@ -96,6 +101,44 @@ def test_a_disk_that_fills_at_the_optimizers_state_leaves_the_checkpoint(tmp_pat
     assert contents(tmp_path) == before
 
 
+def test_an_interrupt_after_a_checkpoint_is_written_leaves_it(tmp_path, monkeypatch):
+    def save_and_stop(*args, save=Trainer._save_checkpoint, **kwargs):
+        save(*args, **kwargs)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Trainer, "_save_checkpoint", save_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        induce(tmp_path, save_steps=1)
+    assert last_whole_checkpoint(tmp_path) == tmp_path / "checkpoint-1"
+
+
+def test_a_checkpoint_that_a_killed_save_had_set_aside_resumes(tmp_path):
+    induce(tmp_path, save_steps=1)
+    expected = (tmp_path / "model.safetensors").read_bytes()
+    shutil.rmtree(tmp_path / "checkpoint-2")
+    (tmp_path / "checkpoint-1").rename(tmp_path / "_replaced-checkpoint-1")
+    (tmp_path / "checkpoint-1").mkdir(), (tmp_path / "model.safetensors").unlink()
+    induce(tmp_path, save_steps=1, resume_from_checkpoint="last")
+    assert (tmp_path / "model.safetensors").read_bytes() == expected
+
+
+def induce_afresh(folder, **options):
+    model = AcrosForCausalLM.from_backbone(tiny_backbone(), num_senses=4)
+    model.tokenizer = tiny_tokenizer()
+    induce(folder, model, **options)
+
+
+@pytest.mark.parametrize(("run", "name", "was"), [(induce_afresh, "min_gate", None), (adapt, "lm_weight", 1.0)])
+def test_a_run_from_before_a_setting_existed_resumes_without_it(tmp_path, run, name, was):
+    run(tmp_path, save_steps=1)
+    assert saved_run(tmp_path)["settings"][name] != was
+    config = saved_config(earlier := tmp_path / "checkpoint-1")
+    del config["training_runs"][-1]["settings"][name]
+    config_file(earlier).write_text(json.dumps(config))
+    run(tmp_path, resume_from_checkpoint=str(earlier))
+    assert saved_run(tmp_path)["settings"][name] == was
+
+
 def test_a_full_disk_leaves_the_previous_vector_result_and_sae(tmp_path, tokenizer):
     def train_sae(seed):
         options = {"width": 64, "steps": 2, "seed": seed, "overwrite": True}
@@ -124,7 +167,8 @@ def test_a_refused_push_leaves_the_files_and_says_how_to_retry(tmp_path, hub):
         induce(tmp_path / "run", push_to_hub=True, hub_model_id="me/refused", save_steps=1)
     assert all(isinstance(load_model(str(tmp_path / name))[1], PreTrainedTokenizerFast) for name in ("model", "run"))
     hub.refuse_commits = False
-    tiny_acros().save_pretrained(tmp_path / "model", push_to_hub=True, repo_id="me/accepted")
+    model = tiny_acros()
+    model.save_pretrained(tmp_path / "model", state_dict=model.state_dict(), push_to_hub=True, repo_id="me/accepted")
     assert hub.repos["me/accepted"] == {str(name): data for name, data in contents(tmp_path / "model").items()}
 
 

@@ -31,7 +31,8 @@ from acros.trainer.checkpoints import (
 )
 from modeling_acros import SCRATCH_PREFIX, pushing, replacing_files
 
-UNPUBLISHED = ["*.pt", "*.pth", "*.bin", "checkpoint-*", "runs/*"]
+UNPUBLISHED = ["*.pt", "*.pth", "*.bin", "*checkpoint-*", f"{SCRATCH_PREFIX}*", "runs/*"]
+UNRECORDED = {"lm_weight": 1.0, "min_gate": None}  # what a run used if its settings lack the name
 
 
 def non_finite(what: str, step: int, output_dir: str) -> FloatingPointError:
@@ -99,9 +100,9 @@ class PathwayTrainer(Trainer):
         if start is None:
             self._replaced = checkpoint_folders(self.args.output_dir)
         else:
-            # A run keeps the rates that it began with, even if a later release has changed the preset.
-            for name, value in saved_run(start)["settings"].items():
-                if name in RATES and name in self.args.from_preset:
+            # A run keeps what it began with, even if a later release has changed the preset.
+            for name, value in {**UNRECORDED, **saved_run(start)["settings"]}.items():
+                if name in (*RATES, *UNRECORDED) and name in self.args.from_preset:
                     setattr(self.args, name, value)
             check_same_run(start, self.model.config, self.run_settings())
             self.state = TrainerState.load_from_json(str(Path(start, "trainer_state.json")))

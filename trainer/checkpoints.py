@@ -11,42 +11,51 @@ from typing import Any
 from acros.adapters import config_file
 
 WRITTEN = ("README.md", "*config.json", "*.safetensors", "tokenizer*", "*_acros.py", "train*.json", "checkpoint-*")
+ASIDE = "_replaced-"  # The Trainer never pushes a name that starts with _.
 SHAPE = ("base_model", "num_senses", "sense_intermediate_scale", "output_mode")
 
 
 def checkpoint_folders(output_dir: str) -> list[Path]:
-    """Oldest first."""
-    folders = [path for path in Path(output_dir).glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
-    return sorted(folders, key=lambda path: int(path.name.partition("-")[2]))
+    """Oldest first, with any that a killed save had set aside."""
+    pattern = re.compile(rf"({ASIDE})?checkpoint-\d+")
+    folders = [path for path in Path(output_dir).glob("*checkpoint-*") if pattern.fullmatch(path.name)]
+    return sorted(folders, key=lambda path: (int(path.name.rpartition("-")[2]), not path.name.startswith(ASIDE)))
+
+
+def is_whole(checkpoint: Path) -> bool:
+    """Whether its writing was not cut short. The Trainer writes its state last."""
+    try:
+        json.loads((checkpoint / "trainer_state.json").read_bytes())
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def last_whole_checkpoint(output_dir: str) -> Path | None:
-    """The newest checkpoint whose writing was not cut short. The Trainer writes its state last."""
-    for folder in reversed(checkpoint_folders(output_dir)):
-        try:
-            json.loads((folder / "trainer_state.json").read_bytes())
-        except (OSError, ValueError):
-            continue
-        return folder
-    return None
+    return next(filter(is_whole, reversed(checkpoint_folders(output_dir))), None)
 
 
 @contextmanager
 def rewriting_checkpoint(folder: Path) -> Iterator[None]:
     """Set an older checkpoint of the same step aside while a new one is written, and put it back if that fails."""
-    aside = folder.with_name(f"_replaced-{folder.name}")  # The Trainer never pushes a name that starts with _.
-    if folder.exists() and not aside.exists():
+    aside = folder.with_name(ASIDE + folder.name)
+    if is_whole(folder):
+        shutil.rmtree(aside, ignore_errors=True)
         folder.rename(aside)
     try:
         yield
     except BaseException as error:
+        if is_whole(folder):  # Stopped in the push or the tidying that follow the save.
+            raise
         shutil.rmtree(folder, ignore_errors=True)
         if aside.exists():
             aside.rename(folder)
         if isinstance(error, RuntimeError):  # torch.save's word for a full disk
             raise OSError(f"could not write {folder} ({error}); free some space, and resume the run") from error
         raise
-    shutil.rmtree(aside, ignore_errors=True)
+    finally:
+        if is_whole(folder):
+            shutil.rmtree(aside, ignore_errors=True)
 
 
 def saved_config(checkpoint: str) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def start_lexicon(model: Any, tokenizer: Any, pairs: Sequence[Pair], sense: int 
     sense = int(norms.mean(0).argmin()) if sense is None else sense
     norms[:, sense] = 0
 
-    mean, between, within = _moments(model, *sides, progress)
+    mean, between, within = _moments(model, sides[0], sides[1], progress)
     directions = _oriented_components(between, within, RIDGE * len(mean) / len(pairs), width).to(down.weight)
     length = LEAD * max(norms.amax(1).mean().item(), POOLING_TEMPERATURE)
     directions *= length / ((_pooled(model, sample) - mean) @ directions).norm(dim=-1).median().clamp_min(1e-6)

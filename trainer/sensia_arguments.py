@@ -32,7 +32,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "gate_learning_rate": 1e-5,
         "weight_decay": 0.0,
         "warmup_steps": 0.05,
-        "step_limit": 300,
+        "step_limit": 400,
         "save_steps": 50,
         "num_train_epochs": 2.0,
         "bf16": False,

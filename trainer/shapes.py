@@ -28,7 +28,7 @@ def fit_to_shape(model: Any, tokenizer: Any, args: Any) -> None:
         if name in args.from_preset:  # Rounded, so that every process and every resumed run gets one value.
             setattr(args, name, float(f"{args.presets[args.preset][name] * share:.2g}"))
     if args.min_gate is None and min(attention, senses) < 1 and args.gate_init > 0:
-        args.min_gate = GATE_FLOOR * args.gate_init
+        args.min_gate, args.from_preset = GATE_FLOOR * args.gate_init, [*args.from_preset, "min_gate"]
 
 
 def _state_size(model: Any, tokenizer: Any) -> float:
