@@ -37,4 +37,5 @@ class LanguageIdentifier:
         line = " ".join(text.split())
         # The binding's own call, since the wrapper's fails on one string under NumPy 2.
         best = self.model.f.predict(line + "\n", 1, CONFIDENCE, "strict") if line else []
-        return any(language_code(label) == language_code(language).partition("-")[0] for _, label in best)
+        code = language_code(language)
+        return any(language_code(label) in (code, code.partition("-")[0]) for _, label in best)

@@ -25,6 +25,10 @@ HELD_OUT_SHARE = 0.2
 WEAK_SCORE = 0.25
 
 
+class NoDirection(ValueError):
+    """A method found nothing to steer with, at this setting and for this language."""
+
+
 def discover(
     model: Any,
     tokenizer: Any,
@@ -112,12 +116,13 @@ def discover(
                 f"language well enough{', or try without the SAE' if sae else ''}",
                 stacklevel=2,
             )
+    identity: dict[str, Any] = identity_of(model) | ({"revision": revision} if revision else {})
     return replace(
         _with_promoted_tokens(model, tokenizer, vector, sae),
         method="langfir" if sae else "diffmean" if others else "sae-free",
         sae=None if sae is None else sae.name,
         settings=settings,
-        **identity_of(model) | ({"revision": revision} if revision else {}),
+        **identity,
     )
 
 
@@ -152,7 +157,7 @@ def specific_features(own: Tensor, chance: Tensor, threshold: float) -> tuple[Fe
         for index in (consistent & ~agnostic).nonzero()[:, 0].tolist()
     ]
     if not features:
-        raise ValueError(
+        raise NoDirection(
             f"no feature survives: {int(consistent.sum())} are active in {threshold:.0%} of the sentences, and random "
             "tokens activate them all too; try a lower threshold, an SAE of a later layer, or no SAE"
         )

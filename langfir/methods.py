@@ -9,7 +9,7 @@ from torch import Tensor
 from acros.data import read_texts
 from langfir import baselines
 from langfir.blocks import find_block, identity_of, layer_at
-from langfir.discovery import decode_features, specific_features
+from langfir.discovery import NoDirection, decode_features, specific_features
 from langfir.readings import SOURCE, TARGET, Readings, Texts
 from langfir.sae import ResidualSAE, load_sae
 from langfir.vector import Feature, SteeringVector
@@ -21,10 +21,6 @@ METHODS = (*UNSTEERED, *MONOLINGUAL, *PARALLEL)
 WITH_SAE = ("langfir", "gated-diffmean", "sae-diffmean")
 OVERWRITING = ("zhong-mono", "zhong-parallel")
 DEFAULT_TOP_K = {"langfir": 100, "pca": 8, "zhong-mono": 200, "zhong-parallel": 200}
-
-
-class NoDirection(ValueError):
-    """A method found nothing to steer with, at this setting and for this language."""
 
 
 @dataclass(frozen=True)
@@ -133,10 +129,7 @@ def _direction(setting: Setting, target: Tensor, contrast: Tensor, sae: Any) -> 
     match setting.method:
         case "langfir":
             chance = sae.encode(contrast) * setting.filtered
-            try:
-                features = specific_features(sae.encode(target), chance, setting.threshold)[:top_k]
-            except ValueError as error:
-                raise NoDirection(str(error)) from None
+            features = specific_features(sae.encode(target), chance, setting.threshold)[:top_k]
             return decode_features(features, sae), features
         case "pca":
             return baselines.pca(target, top_k), ()

@@ -133,9 +133,10 @@ class LayerSAEs:
 
 
 def _subfolders(source: Any, sae_id: str | None) -> list[Any]:
-    if sae_id or not isinstance(source, str | os.PathLike) or Path(source, "cfg.json").exists():
+    if sae_id or not isinstance(source, str | os.PathLike):
         return [source]
-    return sorted(path.parent for path in Path(source).glob("[!.]*/cfg.json")) or [source]
+    configs = (*Path(source).glob("cfg.json"), *Path(source).glob("[!.]*/cfg.json"))
+    return sorted(path.parent for path in configs) or [source]
 
 
 def layer_of_hook(hook_name: str | None, fallback: int | None = None) -> int:

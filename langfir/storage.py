@@ -17,7 +17,7 @@ from torch import Tensor
 from acros.atomic import replacing, write_text
 from acros.cards import CARD_MARK, HUB_ID, render_card
 from acros.data import language_code
-from acros.data.hub import repo_files
+from acros.data.hub import hub_options, repo_files
 from modeling_acros import pushing
 
 FORMAT_VERSION = 2
@@ -77,7 +77,7 @@ def push(repo_id: str, direction: Tensor, metadata: dict[str, Any], private: boo
     return commit.commit_url
 
 
-def locate(source: str, language: str | None, **hub_options: Any) -> Path:
+def locate(source: str, language: str | None, **options: Any) -> Path:
     """The file of one language. From the Hub, only that file is downloaded."""
     path, wanted = Path(source), None if language is None else f"{language_code(language)}.safetensors"
     if path.is_file():
@@ -86,14 +86,16 @@ def locate(source: str, language: str | None, **hub_options: Any) -> Path:
         return path / _choose(source, wanted, (file.name for file in path.iterdir()))
     if not HUB_ID.fullmatch(source) or source.startswith(".") or source.endswith(".safetensors"):
         raise FileNotFoundError(f"no such file or folder: {source}; give one, or a Hub id such as you/vectors")
+    if not options.get("local_files_only"):
+        options |= hub_options(source)
     try:
         if wanted:
-            return Path(hf_hub_download(source, wanted, **hub_options))
+            return Path(hf_hub_download(source, wanted, **options))
     except RemoteEntryNotFoundError:
         pass
     except LocalEntryNotFoundError as error:
         raise FileNotFoundError(f"could not reach {source} on the Hub, and its {wanted} is not cached") from error
-    return Path(hf_hub_download(source, _choose(source, wanted, repo_files(source, **hub_options)), **hub_options))
+    return Path(hf_hub_download(source, _choose(source, wanted, repo_files(source, **options)), **options))
 
 
 def _choose(source: str, wanted: str | None, names: Iterable[str]) -> str:

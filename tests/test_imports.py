@@ -11,9 +11,10 @@ ROOT = Path(__file__).parents[1]
 LEVELS = [
     ["langfir.cli"],
     ["langfir.benchmark", "langfir.analysis"],
-    ["langfir.discovery", "langfir.baselines"],
-    ["langfir.vector"],
-    ["langfir.hooks"],
+    ["langfir.methods", "langfir.metrics", "langfir.plots"],
+    ["langfir.discovery", "langfir.baselines", "langfir.readings", "langfir.sae_training"],
+    ["langfir.vector", "langfir.sae", "langfir.activations"],
+    ["langfir.hooks", "langfir.storage", "langfir.cache"],
     ["acros.cli"],
     ["acros.trainer", "acros.evaluation"],
     ["acros.wsd", "acros.steering", "acros.senses"],

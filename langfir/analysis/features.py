@@ -10,7 +10,7 @@ from torch import Tensor
 from acros.results import Result
 from langfir.analysis.points import Point, as_result
 from langfir.benchmark.experiment import Experiment
-from langfir.discovery import frequent
+from langfir.discovery import NoDirection, frequent, specific_features
 from langfir.readings import TARGET, Texts
 
 SAMPLE_SIZES = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
@@ -28,8 +28,10 @@ class Encodings:
 
     def specific(self, threshold: float) -> list[int]:
         """Strongest first."""
-        found = (frequent(self.own, threshold) & ~frequent(self.chance, threshold)).nonzero()[:, 0]
-        return found[self.own.mean(0)[found].argsort(descending=True)].tolist()
+        try:
+            return [feature.index for feature in specific_features(self.own, self.chance, threshold)]
+        except NoDirection:
+            return []
 
     def counts(self, threshold: float, sentences: int | None = None) -> dict[str, float | None]:
         consistent, agnostic = (frequent(side[:sentences], threshold) for side in (self.own, self.chance))

@@ -30,6 +30,7 @@ def sweep(
     factors: Sequence[str] = tuple(SWEEPS),
     grid: Grid = GRIDS["paper"],
     tune_on: Sequence[str] | None = None,
+    languages: Sequence[str] | None = None,
 ) -> Result:
     """Test scores, as means over the languages. As in the paper, the variant without the filter is tuned afresh."""
     if not set(factors) <= set(SWEEPS):
@@ -49,7 +50,9 @@ def sweep(
     settings = {(f, value): replace(chosen["filtered"], **{f: value}) for f in factors for value in values[f]}
     if "filtered" in factors:
         settings["filtered", False] = chosen["unfiltered"]
-    languages = [language for language in experiment.corpus if language != "en"]
+    languages = [language for language in experiment.only(languages or experiment.corpus).corpus if language != "en"]
+    if not languages:
+        raise ValueError("the sweeps translate from English; give another language too")
     scores = experiment.mean_scores(list(settings.values()), languages, "test")
     points = (({"by": f, "value": value}, scores[setting].figures()) for (f, value), setting in settings.items())
     noted = {name: setting.changes() for name, setting in chosen.items()}

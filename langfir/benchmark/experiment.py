@@ -1,19 +1,21 @@
 """One model on one corpus. A cell is a setting's outputs for one language and split, and none is computed twice."""
 
+import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from tqdm.auto import tqdm
 
-from acros.data.languages import language_name
+from acros.data.languages import language_code, language_name
 from acros.judging import LanguageIdentifier
 from langfir.activations import tokenize
 from langfir.benchmark.corpora import Splits
 from langfir.benchmark.decoding import translate
 from langfir.cache import Cache, fingerprint
-from langfir.methods import UNSTEERED, WITH_SAE, NoDirection, Setting, vector_from
+from langfir.discovery import NoDirection
+from langfir.methods import UNSTEERED, WITH_SAE, Setting, vector_from
 from langfir.metrics import Score, score
 from langfir.readings import Readings
 from langfir.sae import LayerSAEs
@@ -44,7 +46,8 @@ class Experiment:
         self.model, self.tokenizer, self.corpus = model, tokenizer, corpus
         self.identifier, self.saes = identifier, saes or LayerSAEs()
         self.max_new_tokens, self.batch_size, self.progress = max_new_tokens, batch_size, progress
-        config = {k: v for k, v in model.config.to_dict().items() if k not in ("_name_or_path", "transformers_version")}
+        configs = [*model.config.to_dict().items(), *model.generation_config.to_diff_dict().items()]
+        config = sorted(str(item) for item in configs if item[0] not in ("_name_or_path", "transformers_version"))
         probe = tokenize(model, tokenizer, [PROMPT])
         self.cache = Cache(cache_dir, *([fingerprint(model), config, probe] if cache_dir else ()))
         self.readings = {
@@ -58,6 +61,13 @@ class Experiment:
             )
             for language, splits in corpus.items()
         }
+
+    def only(self, languages: Iterable[str]) -> "Experiment":
+        """The same experiment and cache, on some of its languages."""
+        part = copy.copy(self)
+        part.corpus = {code: self.corpus[code] for code in map(language_code, languages)}
+        part.readings = {code: self.readings[code] for code in part.corpus}
+        return part
 
     def vector(self, setting: Setting, language: str) -> SteeringVector | None:
         if setting.method in UNSTEERED:

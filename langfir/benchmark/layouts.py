@@ -23,6 +23,7 @@ FLORES = re.compile(r"(?:^|/)(dev|devtest)/(?:\1\.)?([a-z]{3}_[a-z]{4})(?:_\w+)?
 CODE = r"[a-z]{2,3}(?:_[a-z]{4})?"
 CODE_PAIR = re.compile(rf"(?<![a-z_])(?=({CODE})-({CODE})(?![a-z]))")
 SPLIT = re.compile(rf"(?<![a-z])({'|'.join(SPLITS[1:])})(?![a-z])")
+TITLE_LINES = 3
 
 Reader = Callable[[], Iterator[Pair]]
 
@@ -72,7 +73,8 @@ class DataSet:
     def _bilingual(self, language: str) -> dict[str, Reader]:
         found: dict[str, Reader] = {}
         for key in self.names:
-            codes = next((c for c in CODE_PAIR.findall(key) if {*map(language_code, c)} == {"en", language}), None)
+            named = reversed(CODE_PAIR.findall(key))  # The file's own name gives the order, before any folder's.
+            codes = next((c for c in named if {*map(language_code, c)} == {"en", language}), None)
             if codes is None:
                 continue
             english_first, (stem, _, suffix) = language_code(codes[0]) == "en", key.rpartition(".")
@@ -95,14 +97,17 @@ class DataSet:
         path = self._path(key)
         if is_json_like(path, None):
             return iter(read_parallel(path))
-        lines = enumerate(read_lines(path, keep_blank=True), 1)
-        pairs = itertools.starmap(partial(_sentences, path), (line for line in lines if line[1].strip()))
+        lines = (line for line in enumerate(read_lines(path, keep_blank=True), 1) if line[1].strip())
+        rows = itertools.dropwhile(lambda line: line[0] <= TITLE_LINES and "\t" not in line[1].strip(), lines)
+        pairs = itertools.starmap(partial(_sentences, path), rows)
         return ((a, b) if english_first else (b, a) for a, b in pairs)
 
 
 def _sentences(path: Path, number: int, line: str) -> Pair:
     """WikiMatrix puts a score before its two sentences, and Tatoeba two language codes, or an id before each."""
     cells: Sequence[str] = [cell.strip() for cell in line.split("\t")]
+    if len(cells) > 2 and all(cell[:1] == cell[-1:] == '"' for cell in cells):  # as a spreadsheet can save them
+        cells = [cell[1:-1].replace('""', '"') for cell in cells]
     if len(cells) == 4 and cells[0].isdecimal() and cells[2].isdecimal():
         cells = cells[1::2]
     if len(cells) < 2 or len(cells) > 4 or any(" " in cell for cell in cells[:-2]):

@@ -30,9 +30,10 @@ def main(argv: Sequence[str]) -> None:
     if not 0 < flags.threshold <= 1:
         raise ValueError(f"--threshold {flags.threshold}; use a share above 0, up to 1")
     experiments, grid = prepare(flags, [flags.data], judged="sweeps" in flags.analyses)
-    (experiment,) = experiments.values()
+    (with_tuning_languages,) = experiments.values()
+    experiment = with_tuning_languages.only(flags.languages)
     model, saes = experiment.model, experiment.saes
-    layers = grid.layers_of(model, saes.layers) if flags.layers or not saes.layers else saes.layers
+    layers = grid.layers_of(model, saes.layers) if flags.layers or flags.depths or not saes.layers else saes.layers
     layer = min(layers, key=lambda other: abs(other - layer_at(model, DEPTH))) if flags.layer is None else flags.layer
     saes.at(layer, model)
     read_layers(experiment, [layer, *layers])
@@ -41,7 +42,7 @@ def main(argv: Sequence[str]) -> None:
         "dominance": lambda: analysis.dominance(experiment, layer, flags.threshold),
         "selectivity": lambda: analysis.selectivity(experiment, layer, flags.threshold),
         "ablation": lambda: analysis.directional_ablation(experiment, layers, flags.threshold),
-        "sweeps": lambda: analysis.sweep(experiment, flags.sweeps, grid, flags.tune_on),
+        "sweeps": lambda: analysis.sweep(with_tuning_languages, flags.sweeps, grid, flags.tune_on, flags.languages),
     }
     for name in dict.fromkeys(flags.analyses):
         print(f"saved {save(runs[name](), flags, name)}, with its picture")

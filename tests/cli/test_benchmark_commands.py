@@ -36,18 +36,21 @@ def test_the_benchmark_writes_every_output_tables_a_picture_and_vectors(flags, f
 
 
 def test_every_analysis_writes_json_and_a_picture(flags, flores, tmp_path, capsys):
-    printed(main, capsys, "analyze", *flags, "--data", flores, "--languages", "en", "de")
+    printed(main, capsys, "analyze", *flags, "--data", flores, "--languages", "en", "de", "--tune_on", "es")
     folder = tmp_path / "runs/analysis"
+    assert {row["language"] for row in Result.load(folder / "ablation.json").rows} == {"en", "de"}
     assert len(list(folder.glob("*.png"))) == len(list(folder.glob("*.json"))) == 5
     sweeps = Result.load(folder / "sweeps.json")
     assert {row["by"] for row in sweeps.rows} == set(SWEEPS) and "seed/deviation" in sweeps.metrics
-    assert sweeps.settings["chosen"]["unfiltered"]["filtered"] is False
+    assert sweeps.settings["chosen"]["unfiltered"]["filtered"] is False and sweeps.settings["languages"] == ["de"]
 
 
 def test_one_pass_trains_an_sae_for_each_layer(backbone_folder, flores, tmp_path, capsys):
     argv = ["train-sae", "--model", backbone_folder, "--data", flores / "dev/deu_Latn.dev", "--output_dir", tmp_path]
     printed(main, capsys, *argv, "--layers", 0, 2, "--width", 32, "--steps", 2, "--max_tokens", 300)
     assert langfir.sae.LayerSAEs(str(tmp_path)).layers == [0, 2]
+    axis_sae(hook="blocks.1.hook_resid_post").save_model(tmp_path)
+    assert langfir.sae.LayerSAEs(str(tmp_path)).layers == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,9 @@ LAYOUTS = {
     ),
     "laser": {"tatoeba.deu-eng.eng": lines(PAIRS, "{en}"), "tatoeba.deu-eng.deu": lines(PAIRS, "{de}")},
     "tatoeba-export": {"en-de.tsv": lines(PAIRS, "{n}\t{en}\t{n}\t{de}")},
+    "in-a-folder-named-the-other-way": {"en-de/WikiMatrix.de-en.tsv": lines(PAIRS, "1.2\t{de}\t{en}")},
+    "with-a-title": {"en-de.tsv": b"Sentence pairs\t\n\nen\tde\n" + lines(PAIRS, "{en}\t{de}")},
+    "quoted": {"en-de.tsv": lines([[t.replace('"', '""') for t in p] for p in PAIRS], '"1.2"\t"{en}"\t"{de}"')},
     "wikimatrix": {"WikiMatrix.de-en.tsv.gz": gzip.compress(lines(PAIRS, "1.2\t{de}\t{en}"))},
 }
 

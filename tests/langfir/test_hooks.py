@@ -6,7 +6,7 @@ import pytest
 import torch
 from peft import PromptTuningConfig, get_peft_model
 from torch.testing import assert_close
-from transformers import AutoModelForCausalLM, TextIteratorStreamer, pipeline
+from transformers import AutoModelForCausalLM, TextIteratorStreamer, __version__, pipeline
 
 import langfir
 from support.tiny import FAMILIES, random_ids, tiny_acros, tiny_backbone, tiny_tokenizer, tiny_vector, with_lora
@@ -35,10 +35,12 @@ def state_of(model):
 def test_exactly_scale_times_unit_direction_is_added_to_the_blocks_output(positions, changed):
     model, inputs = tiny_backbone(), batch(2, 4)
     inputs["attention_mask"][1, 2:] = 0
-    before = model(**inputs, output_hidden_states=True).hidden_states[1]
+    seen = []
+    model.model.layers[1].register_forward_pre_hook(lambda block, args: seen.append(args[0]))
+    model(**inputs)
     with langfir.SteeringVector(torch.full((32,), 3.0), layer=0, scale=5.0, language="de").apply(model, positions):
-        after = model(**inputs, output_hidden_states=True).hidden_states[1]
-    assert_close(after - before, torch.tensor(changed)[..., None] * torch.full((32,), 5 / 32**0.5))
+        model(**inputs)
+    assert_close(seen[1] - seen[0], torch.tensor(changed)[..., None] * torch.full((32,), 5 / 32**0.5))
 
 
 @pytest.mark.parametrize("kind", MODELS)
@@ -55,15 +57,18 @@ def test_the_first_token_is_steered_and_the_cache_changes_nothing(kind, position
 
 def test_other_ways_of_decoding_give_the_same_text():
     model, inputs = tiny_backbone(), batch()
+    options = {"max_new_tokens": 8, "eos_token_id": 10**6}  # Early releases refuse min_new_tokens with an assistant.
     with DE.apply(model):
-        expected = model.generate(**inputs, **GREEDY)
-        assert torch.equal(model.generate(inputs["input_ids"], **GREEDY, use_cache=False), expected)
+        expected = model.generate(**inputs, **options)
+        assert torch.equal(model.generate(inputs["input_ids"], **options, use_cache=False), expected)
         for way in (
             {"assistant_model": tiny_backbone(seed=1)},
             {"cache_implementation": "static"},
-            {"prefill_chunk_size": 4},
+            {"prefill_chunk_size": 4}
+            if not __version__.startswith("5.0.")
+            else {},  # 5.0 cannot chunk, even unsteered.
         ):
-            assert torch.equal(model.generate(**inputs, **GREEDY, **way), expected)
+            assert torch.equal(model.generate(**inputs, **options, **way), expected)
 
 
 @pytest.mark.parametrize("beams", [1, 3])
