@@ -12,7 +12,7 @@ git -C "$work/source" -c user.name=check -c user.email=check@localhost commit -q
 
 "${PYTHON:-python3}" -m venv "$work/venv"
 source "$work/venv/bin/activate"
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 export OMP_NUM_THREADS=1
 pip wheel -q --no-deps --wheel-dir "$work" "$work/source"
 pip install -q --no-compile "${TORCH:-torch==2.13.0}" "$work"/*.whl

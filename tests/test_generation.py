@@ -43,7 +43,7 @@ def test_a_left_padded_batch_equals_its_rows_alone(family, cache):
 @pytest.mark.parametrize("family", ["llama", "neox", "opt"])
 def test_assisted_decoding_equals_greedy(family):
     model, other, ids = tiny_acros(family), tiny_backbone(seed=1), random_ids(1, 9, high=4)
-    model.generation_config.eos_token_id = other.generation_config.eos_token_id = None
+    model.generation_config.eos_token_id = other.generation_config.eos_token_id = 10**6
     expected = model.generate(ids, max_new_tokens=8)  # Early releases refuse min_new_tokens with an assistant.
     assert not torch.equal(expected, generate(model.backbone, ids))
     assert torch.equal(model.generate(ids, max_new_tokens=8, assistant_model=other), expected)
