@@ -45,7 +45,7 @@ def _benchmark(result: Result) -> Any:
         mean, low, high = ([result.metrics[m][name + end] for m in methods] for end in ("", "_low", "_high"))
         axes.barh(range(len(methods)), mean, color="#7fb0d9")
         axes.hlines(range(len(methods)), low, high, color="#1a365d")
-        axes.set(title=f"Mean {SCORES[name]}, 95% interval", xlim=(0, 1 if name == "acc" else None))
+        axes.set(title=f"Mean {SCORES[name]},\n95% interval", xlim=(0, 1 if name == "acc" else None))
     return figure
 
 
