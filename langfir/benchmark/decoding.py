@@ -84,6 +84,6 @@ class _Prompts:
     def _generate(self, vectors: Any, new_tokens: int, **inputs: Any) -> Any:
         # Plain greedy decoding, whatever the model's own generation config asks for.
         greedy = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
-        options = {"use_cache": True, "return_dict_in_generate": True, "pad_token_id": self.tokenizer.eos_token_id}
+        inputs.update(greedy, use_cache=True, return_dict_in_generate=True, pad_token_id=self.tokenizer.eos_token_id)
         with evaluating(self.model):
-            return generate(self.model, vectors, **(inputs | greedy | options), max_new_tokens=new_tokens)
+            return generate(self.model, vectors, **inputs, max_new_tokens=new_tokens)
