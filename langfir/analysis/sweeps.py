@@ -35,6 +35,9 @@ def sweep(
     """Test scores, as means over the languages. As in the paper, the variant without the filter is tuned afresh."""
     if not set(factors) <= set(SWEEPS):
         raise ValueError(f"factors={list(factors)}; use some of {', '.join(SWEEPS)}")
+    languages = [language for language in experiment.only(languages or experiment.corpus).corpus if language != "en"]
+    if not languages:
+        raise ValueError("the sweeps translate from English; give another language too")
     candidates = {"filtered": grid.settings("langfir", experiment.model, experiment.saes.layers)}
     if "filtered" in factors:
         candidates["unfiltered"] = [replace(setting, filtered=False) for setting in candidates["filtered"]]
@@ -50,9 +53,6 @@ def sweep(
     settings = {(f, value): replace(chosen["filtered"], **{f: value}) for f in factors for value in values[f]}
     if "filtered" in factors:
         settings["filtered", False] = chosen["unfiltered"]
-    languages = [language for language in experiment.only(languages or experiment.corpus).corpus if language != "en"]
-    if not languages:
-        raise ValueError("the sweeps translate from English; give another language too")
     scores = experiment.mean_scores(list(settings.values()), languages, "test")
     points = (({"by": f, "value": value}, scores[setting].figures()) for (f, value), setting in settings.items())
     noted = {name: setting.changes() for name, setting in chosen.items()}

@@ -61,13 +61,10 @@ def test_other_ways_of_decoding_give_the_same_text():
     with DE.apply(model):
         expected = model.generate(**inputs, **options)
         assert torch.equal(model.generate(inputs["input_ids"], **options, use_cache=False), expected)
-        for way in (
-            {"assistant_model": tiny_backbone(seed=1)},
-            {"cache_implementation": "static"},
-            {"prefill_chunk_size": 4}
-            if not __version__.startswith("5.0.")
-            else {},  # 5.0 cannot chunk, even unsteered.
-        ):
+        ways = [{"assistant_model": tiny_backbone(seed=1)}, {"cache_implementation": "static"}]
+        if not __version__.startswith("5.0."):  # It cannot chunk a prefill.
+            ways.append({"prefill_chunk_size": 4})
+        for way in ways:
             assert torch.equal(model.generate(**inputs, **options, **way), expected)
 
 
