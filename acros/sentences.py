@@ -29,8 +29,12 @@ def sense_vectors(pathway: Any, output: Any, mask: Tensor) -> Tensor:
     at, documents = torch.arange(mask.shape[1], device=mask.device), find_documents(real, None)
     queries, keys = pathway.queries_and_keys(base)
     weights = sense_weights(queries, keys, at, documents, pathway.shares(base), None)  # (B,K,T,T)
-    senses = F.embedding(output.sense_rows, output.distinct_senses.flatten(1)).unflatten(-1, (pathway.num_senses, -1))
-    mixtures = weights.to(senses.dtype) @ senses.transpose(1, 2)  # (B,K,T,D)
-    shares = (mixtures.norm(dim=-1).float() / POOLING_TEMPERATURE).softmax(1) * real[:, None]  # (B,K,T)
-    pooled = shares.flatten(1)[:, None].to(mixtures.dtype) @ mixtures.flatten(1, 2)
-    return F.normalize(pooled[:, 0].float(), dim=-1)
+    senses = F.embedding(output.sense_rows[real], output.distinct_senses.flatten(1))
+    pooled = []
+    # A sentence at a time, since the mixtures (B,K,T,D) of a padded batch are slow to move through memory.
+    for own, tokens, seen in zip(weights, senses.split(real.sum(1).tolist()), real, strict=True):
+        values = tokens.unflatten(-1, (pathway.num_senses, -1)).transpose(0, 1)
+        mixtures = own[:, seen][:, :, seen].to(values.dtype) @ values  # (K,T,D)
+        shares = (mixtures.norm(dim=-1).float() / POOLING_TEMPERATURE).softmax(0)  # (K,T)
+        pooled.append(shares.flatten()[None].to(mixtures.dtype) @ mixtures.flatten(0, 1))
+    return F.normalize(torch.cat(pooled).float(), dim=-1)
