@@ -128,7 +128,15 @@ def induce_afresh(folder, **options):
     induce(folder, model, **options)
 
 
-@pytest.mark.parametrize(("run", "name", "was"), [(induce_afresh, "min_gate", None), (adapt, "lm_weight", 1.0)])
+@pytest.mark.parametrize(
+    ("run", "name", "was"),
+    [
+        (induce_afresh, "min_gate", None),
+        (adapt, "lm_weight", 1.0),
+        (adapt, "guide_weight", 0.0),
+        (adapt, "source_lm_weight", 0.0),
+    ],
+)
 def test_a_run_from_before_a_setting_existed_resumes_without_it(tmp_path, run, name, was):
     run(tmp_path, save_steps=1)
     assert saved_run(tmp_path)["settings"][name] != was

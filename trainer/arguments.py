@@ -93,9 +93,7 @@ class PathwayArguments(TrainingArguments):
         if self.max_length < 2:
             raise ValueError(f"max_length={self.max_length}; a row needs 2 tokens or more")
         self._check_positive("num_train_epochs", *COUNTS)
-        for name in RATES:
-            if not getattr(self, name) >= 0:
-                raise ValueError(f"{name}={getattr(self, name)}; use 0 or more")
+        self._check_not_negative(*RATES)
         if self.hub_strategy in ("checkpoint", "all_checkpoints"):
             raise ValueError("that hub_strategy would publish pickled optimizer state; use every_save or end")
 
@@ -103,6 +101,11 @@ class PathwayArguments(TrainingArguments):
         for name in names:
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name}={getattr(self, name)}; use a positive number")
+
+    def _check_not_negative(self, *names: str) -> None:
+        for name in names:
+            if not getattr(self, name) >= 0:
+                raise ValueError(f"{name}={getattr(self, name)}; use 0 or more")
 
     def _check_shares(self, *names: str) -> None:
         for name in names:

@@ -32,7 +32,8 @@ from acros.trainer.checkpoints import (
 from modeling_acros import SCRATCH_PREFIX, pushing, replacing_files
 
 UNPUBLISHED = ["*.pt", "*.pth", "*.bin", "*checkpoint-*", f"{SCRATCH_PREFIX}*", "runs/*"]
-UNRECORDED = {"lm_weight": 1.0, "min_gate": None}  # what a run used if its settings lack the name
+# What a run used if its settings lack the name.
+UNRECORDED = {"lm_weight": 1.0, "min_gate": None, "guide_weight": 0.0, "source_lm_weight": 0.0}
 
 
 def non_finite(what: str, step: int, output_dir: str) -> FloatingPointError:

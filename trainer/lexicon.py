@@ -4,7 +4,7 @@ A sense that attends evenly gives a sentence the weighted mean of its tokens' ve
 network's hidden units. The best map keeps the directions in which sentences differ most, compared with how much
 translations do: a generalised eigenproblem. The backbone never runs.
 
-Shapes: P pairs, U distinct tokens, H hidden units, K senses, D width.
+Shapes: P pairs, B sentences, U distinct tokens, H hidden units, K senses, D width.
 """
 
 from collections.abc import Sequence
@@ -38,6 +38,7 @@ def start_lexicon(model: Any, tokenizer: Any, pairs: Sequence[Pair], sense: int 
 
     mean, between, within = _moments(model, sides[0], sides[1], progress)
     directions = _oriented_components(between, within, RIDGE * len(mean) / len(pairs), width).to(down.weight)
+    directions = directions @ _towards_embeddings(model, sides[0], mean, directions)
     length = LEAD * max(norms.amax(1).mean().item(), POOLING_TEMPERATURE)
     directions *= length / ((_pooled(model, sample) - mean) @ directions).norm(dim=-1).median().clamp_min(1e-6)
     down.weight.view(num_senses, width, -1)[sense] = directions.T
@@ -47,13 +48,37 @@ def start_lexicon(model: Any, tokenizer: Any, pairs: Sequence[Pair], sense: int 
     return sense
 
 
+def lexicon_vectors(output: Any, mask: Tensor, sense: int) -> Tensor:
+    """The sum of each sentence's entries, as a unit vector (B,D). `output` is the model's, with its states."""
+    entries = output.distinct_senses[:, sense].float()[output.sense_rows]
+    return F.normalize((entries * mask.to(entries)[..., None]).sum(1), dim=-1)
+
+
+def _hidden_units(model: Any, tokens: Tensor) -> Tensor:
+    """Of tokens (U,): (U,H)."""
+    network = model.pathway.sense_network
+    embeddings = model.get_input_embeddings()(tokens.to(model.device)).to(model.pathway.gate.device)
+    return network.activation(network.output_up(network.features(embeddings)))
+
+
+def _towards_embeddings(model: Any, sources: list[list[int]], mean: Tensor, directions: Tensor) -> Tensor:
+    """The rotation (D,D) that brings source tokens' entries nearest to their embeddings (orthogonal Procrustes).
+
+    It changes no cosine between entries, and the backbone then learns their sum sooner.
+    """
+    tokens, counts = torch.tensor([token for ids in sources for token in ids]).unique(return_counts=True)
+    entries = (_hidden_units(model, tokens) - mean) @ directions
+    embeddings, weights = model.get_input_embeddings()(tokens.to(model.device)).to(entries), counts.to(entries).sqrt()
+    cross = (weights[:, None] * entries).T @ (embeddings - weights @ embeddings / weights.sum())
+    left, _, right = torch.linalg.svd(F.pad(cross, (0, len(cross) - cross.shape[1])).cpu().double())
+    return (left @ right).to(directions)
+
+
 def _pooled(model: Any, sentences: Sequence[Sequence[int]]) -> Tensor:
     """The hidden units (P,H) as SENSIA's pooling weighs them: the mean over positions of each one's causal mean."""
-    network, device = model.pathway.sense_network, model.pathway.gate.device
     lengths = torch.tensor([len(ids) for ids in sentences])
     tokens, rows = torch.tensor([token for ids in sentences for token in ids]).unique(return_inverse=True)
-    embeddings = model.get_input_embeddings()(tokens.to(model.device)).to(device)
-    hidden = network.activation(network.output_up(network.features(embeddings)))  # (U,H)
+    hidden, device = _hidden_units(model, tokens), model.pathway.gate.device
     weights = torch.cat([(1 / torch.arange(n, 0, -1)).cumsum(0).flip(0) / n for n in lengths.tolist()])
     starts = (lengths.cumsum(0) - lengths).to(device)
     return F.embedding_bag(rows.to(device), hidden, starts, mode="sum", per_sample_weights=weights.to(hidden))

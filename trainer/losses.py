@@ -1,4 +1,4 @@
-"""The paper's losses, one function an equation. Those over tokens are sums; the trainer divides.
+"""The paper's losses, one function an equation, and the guide. Those over tokens are sums; the trainer divides.
 
 Shapes: N tokens, P pairs, K senses, D width, V vocabulary.
 """
@@ -35,3 +35,12 @@ def info_nce(sources: Tensor, targets: Tensor, temperature: float, alike: Tensor
     own = torch.arange(len(sources), device=sources.device)
     scores = (sources.float() @ targets.float().T / temperature).masked_fill(alike & (own[:, None] != own), -torch.inf)
     return (F.cross_entropy(scores, own) + F.cross_entropy(scores.T, own)) / 2
+
+
+def guide_loss(contexts: Tensor, meanings: Tensor) -> Tensor:
+    """The mean cosine distance of context vectors (2P,D), sources then targets, from their pair's meaning.
+
+    `meanings` (2P,D) are unit vectors that stay fixed. A pair's lies midway between its two sentences'.
+    """
+    goals = F.normalize(meanings.detach().unflatten(0, (2, -1)).sum(0), dim=-1).repeat(2, 1)
+    return 1 - (contexts * goals).sum(-1).mean()

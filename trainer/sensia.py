@@ -1,6 +1,6 @@
 """SENSIA: adapt an ACROS model to another language, from sentence pairs (section 4.3 of the paper).
 
-Shapes: P pairs, B sentences, T tokens, N target tokens that have a label, D width.
+Shapes: P pairs, B sentences, T tokens, D width.
 """
 
 import copy
@@ -23,8 +23,8 @@ from acros.trainer.base import PathwayTrainer, set_length, tokenizer_for
 from acros.trainer.blockwise import blockwise_sum
 from acros.trainer.checkpoints import saved_run
 from acros.trainer.collators import IGNORE, collate_pairs, share_rows
-from acros.trainer.lexicon import start_lexicon
-from acros.trainer.losses import clm_loss, info_nce
+from acros.trainer.lexicon import lexicon_vectors, start_lexicon
+from acros.trainer.losses import clm_loss, guide_loss, info_nce
 from acros.trainer.pair_stream import PairStream
 from acros.trainer.phases import PHASES, Phase, phase_at
 from acros.trainer.sensia_arguments import SensiaArguments
@@ -32,7 +32,8 @@ from acros.trainer.sensia_arguments import SensiaArguments
 CARD_SETTINGS = (
     *("preset", "source_language", "target_language", "backbone", "losses", "max_length", "max_steps"),
     *("per_device_train_batch_size", "learning_rate", "sense_learning_rate", "gate_learning_rate", "weight_decay"),
-    *("warmup_steps", "label_smoothing_factor", "alignment_share", "polish_share", "lm_weight", "bf16", "seed"),
+    *("warmup_steps", "label_smoothing_factor", "alignment_share", "polish_share", "lm_weight", "source_lm_weight"),
+    *("guide_weight", "bf16", "seed"),
 )
 
 
@@ -114,26 +115,29 @@ class SensiaTrainer(PathwayTrainer):
     ) -> Any:
         """This process's share of the update's loss: InfoNCE within each batch, and a mean over all target tokens."""
         args, phase = self.args, self.phase
-        vectors, states, labels = self._read(model, inputs)
+        vectors, states = self._read(model, inputs)
         keys = self.accelerator.gather(inputs["keys"])
         alike = (keys[:, None] == keys).any(-1)
         losses = {}
         for name, temperature in phase.temperatures.items():
             sources, targets = map(self._gather, vectors[name].chunk(2))
             losses[name] = info_nce(sources, targets, temperature, alike)
+        alignment = sum(phase.weights[name] * loss for name, loss in losses.items())
+        if "lexicon" in vectors:
+            losses["guide"] = guide_loss(vectors["context"], vectors["lexicon"].to(states.device))
+            alignment = alignment + phase.weights["context"] * args.guide_weight * losses["guide"]
 
-        def lm_loss(part: Tensor, block: slice) -> Tensor:
-            with self.accelerator.autocast():
-                logits = self.model.logits_of(part)
-            return clm_loss(logits, labels[block], args.label_smoothing_factor)
-
-        head_weights = self.model.get_output_embeddings().parameters()
-        lm = blockwise_sum(lm_loss, states, position_blocks(self.model, states), head_weights)
-        self.record(len(labels), lm_loss=lm, **{f"{name}_loss": len(labels) * loss for name, loss in losses.items()})
-        tokens, batches = len(labels), 1
+        lm, tokens = self._lm_loss(states, inputs["labels"], args.label_smoothing_factor)
+        logged = {"lm": lm, **{name: tokens * loss for name, loss in losses.items()}}
+        if args.source_lm_weight and phase.weights["lm"]:
+            labels = inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, IGNORE)
+            source_lm, source_tokens = self._lm_loss(states.chunk(2)[0], labels.chunk(2)[0], 0.0)
+            logged["source_lm"] = tokens * source_lm / max(source_tokens, 1)
+            lm = lm + args.source_lm_weight * source_lm
+        self.record(tokens, **{f"{name}_loss": loss for name, loss in logged.items()})
+        batches = 1
         if num_items_in_batch is not None:
             tokens, batches = num_items_in_batch / args.world_size, args.gradient_accumulation_steps
-        alignment = sum(phase.weights[name] * loss for name, loss in losses.items())
         loss = alignment / batches + phase.weights["lm"] * lm / tokens
         return (loss, vectors) if return_outputs else loss
 
@@ -183,17 +187,32 @@ class SensiaTrainer(PathwayTrainer):
             result = retrieval.evaluate(self.model.eval(), self.processing_class, pairs, self._progress, resamples=0)
         return {name: figure["value"] for name, figure in result.metrics.items()}
 
-    def _read(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[dict[str, Tensor], Tensor, Tensor]:
-        """Both vectors (B,D) of every sentence; and the states (N,D) before the labels, and those (N,)."""
-        mask, labels = inputs["attention_mask"], inputs["labels"][:, 1:]
+    def _read(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[dict[str, Tensor], Tensor]:
+        """Every sentence's vectors (B,D), and its states (B,T,D)."""
+        mask = inputs["attention_mask"]
         rows, places = share_rows(self.model, inputs["input_ids"], mask)
-        output = model(**rows, use_cache=False, output_states=True, logits_to_keep=labels.new_empty(0))
+        output = model(**rows, use_cache=False, output_states=True, logits_to_keep=places.new_empty(0))
         for name in ("base_states", "final_states", "sense_rows"):
             output[name] = output[name].flatten(0, 1)[places]
         with self.accelerator.autocast():
             senses = sense_vectors(self.model.pathway, output, mask)
-        states, labelled = output.final_states, labels != IGNORE
-        return {"context": context_vectors(states, mask), "sense": senses}, states[:, :-1][labelled], labels[labelled]
+        vectors = {"context": context_vectors(output.final_states, mask), "sense": senses}
+        if self.args.guide_weight and self.lexicon_sense is not None:
+            vectors["lexicon"] = lexicon_vectors(output, mask, self.lexicon_sense)
+        return vectors, output.final_states
+
+    def _lm_loss(self, states: Tensor, labels: Tensor, smoothing: float) -> tuple[Tensor, int]:
+        """The next-token loss of states (B,T,D), summed over the labels (B,T), and how many those are."""
+        labelled = labels[:, 1:] != IGNORE
+        states, labels = states[:, :-1][labelled], labels[:, 1:][labelled]
+
+        def loss_of(part: Tensor, block: slice) -> Tensor:
+            with self.accelerator.autocast():
+                logits = self.model.logits_of(part)
+            return clm_loss(logits, labels[block], smoothing)
+
+        head_weights = self.model.get_output_embeddings().parameters()
+        return blockwise_sum(loss_of, states, position_blocks(self.model, states), head_weights), len(labels)
 
     def _gather(self, own: Tensor) -> Tensor:
         """Every process's vectors, with gradients.

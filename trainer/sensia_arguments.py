@@ -1,5 +1,6 @@
 """The settings of SENSIA adaptation."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "bf16": True,
         "lm_weight": 1.0,
         "lexicon": False,
+        "guide_weight": 0.0,
+        "source_lm_weight": 0.0,
     },
     "quick": {
         "max_length": 64,
@@ -38,6 +41,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "bf16": False,
         "lm_weight": 2.0,
         "lexicon": True,
+        "guide_weight": 20.0,
+        "source_lm_weight": 1.0,
     },
 }
 
@@ -69,6 +74,9 @@ class SensiaArguments(PathwayArguments):
     similarity_model: str | None = option(None, "Drop unlike pairs by this sentence-transformers model, such as LaBSE.")
     min_similarity: float = option(0.6, "The least cosine that it must give a pair.")
 
+    guide_weight: float = from_preset("Of the pull of last states towards the lexicon, against the context loss's 1.")
+    source_lm_weight: float = from_preset("Of a source token in the next-token loss, against a target token's 1.")
+
     def loss_names(self) -> list[str]:
         return self.losses.replace(",", " ").split()
 
@@ -89,6 +97,13 @@ class SensiaArguments(PathwayArguments):
             self.lexicon = False
         if self.lexicon and self.backbone == "lora":
             raise ValueError("an adapter cannot hold the lexicon; drop --lexicon, or use --backbone full or frozen")
+        self._check_not_negative("guide_weight", "source_lm_weight")
+        can_guide = self.lexicon and "context" in self.loss_names()
+        if "guide_weight" in self.from_preset and not (can_guide and self.backbone == "full"):
+            self.guide_weight = 0.0
+        if self.guide_weight and not can_guide:
+            warnings.warn("guide_weight does nothing without the lexicon and the context loss", stacklevel=5)
+            self.guide_weight = 0.0
         self._check_shares("label_smoothing_factor", "alignment_share", "polish_share")
         if self.alignment_share + self.polish_share > 1:
             raise ValueError("alignment_share and polish_share add up to more than 1; lower one of them")

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import math
 from pathlib import Path
@@ -10,7 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from acros.adapters import merge_adapter
 from acros.loading import load_model
-from acros.trainer import SensiaArguments, SensiaTrainer, collators
+from acros.trainer import SensiaArguments, SensiaTrainer, collators, lexicon
 from acros.trainer.collators import collate_pairs
 from acros.trainer.losses import info_nce
 from acros.trainer.phases import LOSSES, phase_at
@@ -42,7 +43,7 @@ def trained_weights(folder, **options):
 def test_loss_and_gradients_equal_the_equations_on_each_sentence_alone(tmp_path, monkeypatch, family, mode):
     """The sentences hold token 0, which is also the padding."""
     monkeypatch.setattr(collators, "SHARED_ROW", 20)
-    trainer = make_trainer(tmp_path, tiny_acros(family, output_mode=mode), lm_weight=1)
+    trainer = make_trainer(tmp_path, tiny_acros(family, output_mode=mode), lm_weight=1, source_lm_weight=0)
     model = trainer.model.eval()
     pairs = [[[*random_ids(n, seed=n).tolist(), 0] for n in lengths] for lengths in ((3, 11), (9, 4), (6, 7))]
     fast = trainer.compute_loss(model, collate_pairs(pairs))
@@ -59,6 +60,46 @@ def test_loss_and_gradients_equal_the_equations_on_each_sentence_alone(tmp_path,
     assert_close(fast, plain)
     gradients = (torch.autograd.grad(loss, list(model.parameters())) for loss in (fast, plain))
     assert_close(*gradients, atol=2e-4, rtol=1e-3)
+
+
+def test_the_guide_and_the_source_loss_add_their_equations(tmp_path):
+    """One source has a single token, and so nothing to predict."""
+    pairs = [[random_ids(n, seed=n).tolist() for n in lengths] for lengths in ((1, 11), (9, 4), (6, 7))]
+    trainer = make_trainer(tmp_path, lm_weight=1, guide_weight=3, source_lm_weight=50)
+    trainer.start_lexicon()
+    model = trainer.model.eval()
+    added = trainer.compute_loss(model, collate_pairs(pairs))
+    trainer.args.guide_weight = trainer.args.source_lm_weight = 0
+    added = added - trainer.compute_loss(model, collate_pairs(pairs))
+
+    distances = []
+    for pair in ([torch.tensor(ids) for ids in pair] for pair in pairs):
+        goal = sum(F.normalize(model.senses_of(ids)[:, trainer.lexicon_sense].sum(0), dim=0) for ids in pair).detach()
+        distances += [1 - F.cosine_similarity(plain_sentence_vectors(model, ids)[0], goal, dim=0) for ids in pair]
+    logits = torch.cat([model(torch.tensor([source])).logits[0, :-1] for source, _ in pairs])
+    labels = torch.tensor([token for source, _ in pairs for token in source[1:]])
+    source_lm = F.cross_entropy(logits, labels, reduction="sum") / sum(len(target) - 1 for _, target in pairs)
+    plain = (0.45 * 3 * sum(distances) / 6 + 0.02 * 50 * source_lm) / 1.02
+    assert_close(added, plain)
+    gradients = (torch.autograd.grad(loss, list(model.parameters())) for loss in (added, plain))
+    assert_close(*gradients, atol=2e-4, rtol=1e-3)
+
+
+def test_the_source_loss_keeps_the_source_language(tmp_path):
+    def source_perplexity(weight):
+        trainer = make_trainer(tmp_path / str(weight), max_steps=20, learning_rate=3e-3, source_lm_weight=weight)
+        trainer.train()
+        return trainer.evaluate(PAIRS)["eval_source_perplexity"]
+
+    assert source_perplexity(1) < 0.8 * source_perplexity(0)
+
+
+def test_the_guide_is_on_only_where_the_backbone_can_follow_a_lexicon():
+    assert SensiaArguments("unused").guide_weight > 0
+    others = ({"losses": "sense,lm"}, {"lexicon": False}, {"backbone": "frozen"}, {"preset": "paper", "bf16": False})
+    assert not any(SensiaArguments("unused", **options).guide_weight for options in others)
+    with pytest.warns(UserWarning, match="guide_weight does nothing"):
+        assert dataclasses.replace(SensiaArguments("unused"), lexicon=False).guide_weight == 0
 
 
 def test_the_phases_follow_the_papers_schedule():
@@ -122,7 +163,7 @@ def test_training_aligns_the_pairs_and_logs_each_part(tmp_path):
     assert after["eval_target_perplexity"] < before["eval_target_perplexity"] / 2
     logs = [log for log in trainer.state.log_history if "loss" in log]
     assert [log["phase"] for log in logs] == [1, 2, 2, 3, 3, 3]
-    assert {"context_loss", "sense_loss", "lm_loss"} <= set(logs[0])
+    assert {"context_loss", "sense_loss", "lm_loss", "guide_loss", "source_lm_loss"} <= set(logs[0])
     card = (tmp_path / "README.md").read_text(encoding="utf-8")
     assert "unadapted_sense_r1" in card and "eval_source_perplexity" in card and "kept 20 of 20" in card
 
@@ -140,6 +181,21 @@ def test_the_lexicon_alone_finds_unseen_translations_and_changes_one_sense(tmp_p
     assert before["eval_sense_r1"] < 0.2 and trainer.evaluate(pairs[:40])["eval_sense_r1"] > 0.7
     changed = (trainer.model.senses_of(tokens) != senses).any(-1).any(0)
     assert changed.nonzero().flatten().tolist() == [trainer.lexicon_sense]
+
+
+def test_turning_the_lexicon_keeps_its_cosines_and_nears_the_embeddings(tmp_path, monkeypatch):
+    tokens = torch.tensor([token for source, _ in PAIRS for token in tiny_tokenizer()(source)["input_ids"]]).unique()
+
+    def entries():
+        trainer = make_trainer(tmp_path)
+        trainer.start_lexicon()
+        return F.normalize(trainer.model.senses_of(tokens)[:, trainer.lexicon_sense], dim=-1)
+
+    turned, embeddings = entries(), F.normalize(tiny_acros().get_input_embeddings()(tokens), dim=-1)
+    monkeypatch.setattr(lexicon, "_towards_embeddings", lambda *given: torch.eye(given[-1].shape[1]))
+    unturned = entries()
+    assert_close(turned @ turned.T, unturned @ unturned.T, atol=1e-4, rtol=0)
+    assert (turned * embeddings).sum(-1).mean() > (unturned * embeddings).sum(-1).mean() + 0.2
 
 
 def test_a_second_run_reuses_the_lexicons_sense_and_the_controls_have_none(tmp_path):
@@ -179,6 +235,8 @@ def test_a_lora_run_saves_a_small_adapter_that_merges(tmp_path, acros_folder):
         ({"backbone": "half"}, "full, lora, frozen"),
         ({"losses": "context,words"}, "context,sense,lm"),
         ({"backbone": "lora", "lexicon": True}, "cannot hold the lexicon"),
+        ({"guide_weight": -1}, "guide_weight=-1; use 0 or more"),
+        ({"source_lm_weight": math.nan}, "source_lm_weight=nan"),
         ({"alignment_share": 0.6}, "more than 1"),
         ({"per_device_train_batch_size": 1}, "no negatives"),
         ({"language_id": "lid.ftz"}, "target_language"),
