@@ -33,7 +33,7 @@ from modeling_acros import SCRATCH_PREFIX, pushing, replacing_files
 
 UNPUBLISHED = ["*.pt", "*.pth", "*.bin", "*checkpoint-*", f"{SCRATCH_PREFIX}*", "runs/*"]
 # What a run used if its settings lack the name.
-UNRECORDED = {"lm_weight": 1.0, "min_gate": None, "guide_weight": 0.0, "source_lm_weight": 0.0}
+UNRECORDED = {"lm_weight": 1.0, "min_gate": None, "guide_weight": 0.0, "source_lm_weight": 0.0, "predict_end": False}
 
 
 def non_finite(what: str, step: int, output_dir: str) -> FloatingPointError:

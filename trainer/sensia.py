@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, set_seed
 
@@ -33,7 +34,7 @@ CARD_SETTINGS = (
     *("preset", "source_language", "target_language", "backbone", "losses", "max_length", "max_steps"),
     *("per_device_train_batch_size", "learning_rate", "sense_learning_rate", "gate_learning_rate", "weight_decay"),
     *("warmup_steps", "label_smoothing_factor", "alignment_share", "polish_share", "lm_weight", "source_lm_weight"),
-    *("guide_weight", "bf16", "seed"),
+    *("guide_weight", "predict_end", "bf16", "seed"),
 )
 
 
@@ -203,8 +204,14 @@ class SensiaTrainer(PathwayTrainer):
 
     def _lm_loss(self, states: Tensor, labels: Tensor, smoothing: float) -> tuple[Tensor, int]:
         """The next-token loss of states (B,T,D), summed over the labels (B,T), and how many those are."""
-        labelled = labels[:, 1:] != IGNORE
-        states, labels = states[:, :-1][labelled], labels[:, 1:][labelled]
+        labels = F.pad(labels[:, 1:], (0, 1), value=IGNORE)
+        labelled, end = labels != IGNORE, self.processing_class.eos_token_id
+        count = int(labelled.sum())  # Without the ends, as the Trainer counts.
+        if self.args.predict_end and end is not None:
+            # Alignment makes the last state a sentence vector. Without a label, the head reads nonsense from it.
+            last = labelled.roll(1, 1) & ~labelled
+            labels, labelled = labels.masked_fill(last, end), labelled | last
+        states, labels = states[labelled], labels[labelled]
 
         def loss_of(part: Tensor, block: slice) -> Tensor:
             with self.accelerator.autocast():
@@ -212,7 +219,7 @@ class SensiaTrainer(PathwayTrainer):
             return clm_loss(logits, labels[block], smoothing)
 
         head_weights = self.model.get_output_embeddings().parameters()
-        return blockwise_sum(loss_of, states, position_blocks(self.model, states), head_weights), len(labels)
+        return blockwise_sum(loss_of, states, position_blocks(self.model, states), head_weights), count
 
     def _gather(self, own: Tensor) -> Tensor:
         """Every process's vectors, with gradients.

@@ -25,6 +25,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "lexicon": False,
         "guide_weight": 0.0,
         "source_lm_weight": 0.0,
+        "predict_end": False,
     },
     "quick": {
         "max_length": 64,
@@ -43,6 +44,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "lexicon": True,
         "guide_weight": 20.0,
         "source_lm_weight": 1.0,
+        "predict_end": True,
     },
 }
 
@@ -76,6 +78,7 @@ class SensiaArguments(PathwayArguments):
 
     guide_weight: float = from_preset("Of the pull of last states towards the lexicon, against the context loss's 1.")
     source_lm_weight: float = from_preset("Of a source token in the next-token loss, against a target token's 1.")
+    predict_end: bool | None = from_preset("Teach each last state to predict the end of text.", nargs="?", const=True)
 
     def loss_names(self) -> list[str]:
         return self.losses.replace(",", " ").split()

@@ -43,7 +43,8 @@ def trained_weights(folder, **options):
 def test_loss_and_gradients_equal_the_equations_on_each_sentence_alone(tmp_path, monkeypatch, family, mode):
     """The sentences hold token 0, which is also the padding."""
     monkeypatch.setattr(collators, "SHARED_ROW", 20)
-    trainer = make_trainer(tmp_path, tiny_acros(family, output_mode=mode), lm_weight=1, source_lm_weight=0)
+    as_in_the_paper = {"lm_weight": 1, "source_lm_weight": 0, "predict_end": False}
+    trainer = make_trainer(tmp_path, tiny_acros(family, output_mode=mode), **as_in_the_paper)
     model = trainer.model.eval()
     pairs = [[[*random_ids(n, seed=n).tolist(), 0] for n in lengths] for lengths in ((3, 11), (9, 4), (6, 7))]
     fast = trainer.compute_loss(model, collate_pairs(pairs))
@@ -76,8 +77,9 @@ def test_the_guide_and_the_source_loss_add_their_equations(tmp_path):
     for pair in ([torch.tensor(ids) for ids in pair] for pair in pairs):
         goal = sum(F.normalize(model.senses_of(ids)[:, trainer.lexicon_sense].sum(0), dim=0) for ids in pair).detach()
         distances += [1 - F.cosine_similarity(plain_sentence_vectors(model, ids)[0], goal, dim=0) for ids in pair]
-    logits = torch.cat([model(torch.tensor([source])).logits[0, :-1] for source, _ in pairs])
-    labels = torch.tensor([token for source, _ in pairs for token in source[1:]])
+    logits = torch.cat([model(torch.tensor([source])).logits[0] for source, _ in pairs if source[1:]])
+    end = tiny_tokenizer().eos_token_id
+    labels = torch.tensor([token for source, _ in pairs if source[1:] for token in [*source[1:], end]])
     source_lm = F.cross_entropy(logits, labels, reduction="sum") / sum(len(target) - 1 for _, target in pairs)
     plain = (0.45 * 3 * sum(distances) / 6 + 0.02 * 50 * source_lm) / 1.02
     assert_close(added, plain)
@@ -92,6 +94,19 @@ def test_the_source_loss_keeps_the_source_language(tmp_path):
         return trainer.evaluate(PAIRS)["eval_source_perplexity"]
 
     assert source_perplexity(1) < 0.8 * source_perplexity(0)
+
+
+def test_the_adapted_model_learns_to_end_its_sentences(tmp_path):
+    def chance_of_ending(predict_end):
+        pairs = [(source + ".", target + ".") for source, target in PAIRS]
+        options = {"max_steps": 60, "learning_rate": 1e-2, "predict_end": predict_end}
+        trainer = make_trainer(tmp_path / str(predict_end), pairs=pairs, **options)
+        trainer.train()
+        model, tokenizer = trainer.model.eval(), trainer.processing_class
+        logits = [model(**tokenizer(text, return_tensors="pt")).logits[0, -1] for pair in pairs for text in pair]
+        return torch.stack(logits).softmax(-1)[:, tokenizer.eos_token_id].mean()
+
+    assert chance_of_ending(True) > 0.05 and chance_of_ending(False) < 0.001
 
 
 def test_the_guide_is_on_only_where_the_backbone_can_follow_a_lexicon():
