@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import torch
@@ -49,8 +50,8 @@ def induce(folder, model=None, **options):
     InductionTrainer(model or tiny_acros(), args, train_dataset=prose()).train()
 
 
-def adapt(folder, **options):
-    args = SensiaArguments(str(folder), max_steps=2, backbone="lora", lora_rank=32, disable_tqdm=True, **options)
+def adapt(folder, backbone="lora", **options):
+    args = SensiaArguments(str(folder), max_steps=2, backbone=backbone, lora_rank=32, disable_tqdm=True, **options)
     pairs = [(a[:30], b[:30]) for a, b in zip(sentences("en"), sentences("id"), strict=True)]
     SensiaTrainer(tiny_acros(), args, train_dataset=pairs).train()
 
@@ -133,7 +134,7 @@ def induce_afresh(folder, **options):
     [
         (induce_afresh, "min_gate", None),
         (adapt, "lm_weight", 1.0),
-        (adapt, "guide_weight", 0.0),
+        (partial(adapt, backbone="full"), "guide_weight", 0.0),
         (adapt, "source_lm_weight", 0.0),
         (adapt, "predict_end", False),
     ],
