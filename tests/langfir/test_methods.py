@@ -1,5 +1,6 @@
 """Each baseline on planted data, and the operators that their vectors carry."""
 
+import random
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,21 @@ def test_every_method_saves_loads_and_applies_alike(method, tokenizer, tmp_path)
             export_gguf(loaded, tmp_path / "de.gguf")
     version = b"1" if vector.operator == "add" else b"2"
     assert b'"format_version":"' + version in (tmp_path / "de.safetensors").read_bytes()
+
+
+@pytest.mark.filterwarnings("ignore:.*of the variance")
+@pytest.mark.parametrize("method", ["sae-free", "langfir", "diffmean"])
+def test_discover_and_make_vector_give_the_same_direction(method, tokenizer):
+    model = tiny_backbone()
+    inputs = {"sae-free": {}, "langfir": {"sae": axis_sae()}, "diffmean": {"contrast": ENGLISH}}[method]
+    discovered = langfir.discover(model, tokenizer, GERMAN, "de", layer=1, scale=2.0, seed=5, **inputs)
+
+    shuffled = list(GERMAN)  # discover shuffles, and the order decides which random tokens stand for which sentence.
+    random.Random(5).shuffle(shuffled)
+    setting = Setting(method, layer=1, scale=2.0, seed=5)
+    made = langfir.make_vector(model, tokenizer, shuffled, "de", setting, source=ENGLISH, sae=axis_sae())
+    assert (discovered.method, discovered.scale) == (made.method, made.scale)
+    assert torch.equal(discovered.direction, made.direction)
 
 
 def test_zhongs_methods_write_the_last_layers_means_times_the_scale(tokenizer):
