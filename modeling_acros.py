@@ -10,10 +10,7 @@ import functools
 import inspect
 import os
 import tempfile
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -23,31 +20,65 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
     AutoModelForCausalLM,
-    AutoTokenizer,
     GenerationMixin,
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
 from transformers.activations import ACT2FN
-from transformers.cache_utils import Cache, DynamicCache, DynamicLayer
+from transformers.cache_utils import Cache, DynamicCache
 from transformers.modeling_outputs import CausalLMOutputWithPast
-from transformers.utils import cached_file
 
 try:  # On the Hub the two files form a package; installed, they are top-level modules.
+    from .backbone_acros import (
+        CACHE_NAME,
+        Head,
+        _check_backbone,
+        _leaks,
+        _real_tokens,
+        additive_mask,
+        find_documents,
+        keeps_texts_apart,
+        run_with_head_input,
+        takes_any_mask,
+    )
+    from .cache_acros import SenseCacheLayer, SenseTable, _past_length, _sense_layer
     from .configuration_acros import AcrosConfig
+    from .saving_acros import (
+        BLANK_CARD_MARK,
+        CARD_MARK,
+        WEIGHT_FILES,
+        _tokenizer_and_card,
+        license_in,
+        pushing,
+        replacing_files,
+    )
 except ImportError:
+    from backbone_acros import (
+        CACHE_NAME,
+        Head,
+        _check_backbone,
+        _leaks,
+        _real_tokens,
+        additive_mask,
+        find_documents,
+        keeps_texts_apart,
+        run_with_head_input,
+        takes_any_mask,
+    )
+    from cache_acros import SenseCacheLayer, SenseTable, _past_length, _sense_layer
     from configuration_acros import AcrosConfig
+    from saving_acros import (
+        BLANK_CARD_MARK,
+        CARD_MARK,
+        WEIGHT_FILES,
+        _tokenizer_and_card,
+        license_in,
+        pushing,
+        replacing_files,
+    )
 
 QUERY_BLOCK = 128
-# Later releases of Transformers 5 rename past_key_values. We take both names, and pass on the installed release's.
-CACHE_NAME = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
-CARD_MARK = "<!-- Written anew on each save. Remove this line to keep your own edits. -->"
-BLANK_CARD_MARK = "[More Information Needed]"
-WEIGHT_FILES = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")
-SCRATCH_PREFIX = ".saving-"
-HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "subfolder")
 
 
 @dataclass
@@ -91,72 +122,6 @@ class SenseNetwork(nn.Module):
 
     def forward(self, embeddings: Tensor) -> Tensor:
         return self.output_down(self.activation(self.output_up(self.features(embeddings)))).unflatten(-1, self.shape)
-
-
-class SenseTable:
-    """The senses of recently seen embeddings, so that decoding seldom reads the sense network's weights.
-
-    Rows are keyed by the embedding's bytes, and `revalidate` drops them all once the network answers a fixed probe
-    differently. Version counters would miss writes through `.data`, fused optimizers and adapters.
-    """
-
-    def __init__(self) -> None:
-        self.rows: OrderedDict[bytes, Tensor] = OrderedDict()
-        self.answer: Tensor | None = None
-
-    def clear(self) -> None:
-        self.rows, self.answer = OrderedDict(), None
-
-    def revalidate(self, network: SenseNetwork, like: Tensor) -> None:
-        probe = torch.arange(like.shape[-1], device=like.device).sin()
-        new, old = network(torch.stack([probe, -probe])), self.answer
-        if old is None or (old.device, old.dtype) != (new.device, new.dtype) or not torch.equal(old, new):
-            self.rows, self.answer = OrderedDict(), new
-
-    def look_up(self, network: SenseNetwork, embeddings: Tensor, size: int) -> Tensor:
-        keys = [row.tobytes() for row in embeddings.float().cpu().numpy()]
-        rows = self.rows
-        found: list[Any] = [rows.pop(key, None) for key in keys]
-        if missing := [i for i, row in enumerate(found) if row is None]:
-            for i, row in zip(missing, network(embeddings[missing]), strict=True):
-                found[i] = row.clone()  # A view would keep its whole batch alive.
-        rows.update(zip(keys, found, strict=True))
-        while len(rows) > size:
-            rows.popitem(last=False)
-        return torch.stack(found)
-
-
-class SenseCacheLayer(DynamicLayer):
-    """The pathway's past, appended to the backbone's cache so that beams and cropping reach it.
-
-    `keys` is (B,K,J,D/K). Each distinct token's senses stand once in `senses`, (U,K,D), for all rows and beams,
-    and `values`, (B,1,J,1), holds each position's row there.
-    """
-
-    supports_early_init = False
-    max_cache_len = 0  # With max_batch_size, what early releases of Transformers 5 ask of a static cache's layers.
-
-    def __init__(self, is_compileable: bool) -> None:
-        super().__init__()
-        self.is_compileable = is_compileable  # The backbone builds its mask by asking every layer.
-        self.reset()
-
-    def reset(self) -> None:
-        self.keys: Any = None
-        self.values: Any = None
-        self.senses: Any = None
-        self.row_of_token: dict[int, int] = {}
-        self.is_initialized = False
-
-    def lazy_initialization(self, key_states: Tensor, value_states: Tensor) -> None:
-        self.dtype, self.device, self.max_batch_size = key_states.dtype, key_states.device, len(key_states)
-        self.keys, self.values = key_states[:, :, :0], value_states[:, :, :0]
-        self.is_initialized = True
-
-    def store(self, senses: Tensor) -> range:
-        """Keep `senses` and return their rows."""
-        self.senses = senses if self.senses is None else torch.cat([self.senses, senses])
-        return range(len(self.senses) - len(senses), len(self.senses))
 
 
 class SensePathway(nn.Module):
@@ -220,40 +185,6 @@ def sense_mixture(weigh: Callable[[slice, int], Tensor], senses: Tensor, rows: T
     if len(blocks) > 1 and torch.is_grad_enabled():  # Recomputing C in the backward pass keeps memory linear in T.
         return torch.cat([checkpoint(mix, values, block, use_reentrant=False) for block in blocks], dim=1)
     return torch.cat([mix(values, block) for block in blocks], dim=1)
-
-
-def find_documents(real: Tensor, position_ids: Tensor | None) -> Tensor:
-    """Number each position's document from 0, and padding -1: (B,J). Packed documents restart `position_ids`."""
-    starts = torch.zeros_like(real)
-    if position_ids is not None and position_ids.ndim == 2 and position_ids.shape[1] == real.shape[1]:
-        jumps = (position_ids[:, 1:] == 0) | (real[:, :-1] & (position_ids.diff() != 1))
-        starts[:, 1:] = jumps & real[:, 1:] & (real.cumsum(1)[:, :-1] > 0)
-    return starts.cumsum(1).masked_fill(~real, -1)
-
-
-class Head:
-    """Equation 3, with the family's own scaling or soft-capping of logits: (...,D) to (...,V)."""
-
-    def __init__(self, backbone: PreTrainedModel) -> None:
-        self.backbone = backbone
-
-    def __call__(self, states: Tensor) -> Tensor:
-        head = self.backbone.get_output_embeddings()
-        states = states.to(head.weight)
-        if self.is_linear:
-            return head(states)
-        return self._through_backbone(states.reshape(1, -1, states.shape[-1])).reshape(*states.shape[:-1], -1)
-
-    @functools.cached_property
-    @torch.no_grad()
-    def is_linear(self) -> bool:
-        head = self.backbone.get_output_embeddings()
-        states = 100 * torch.arange(head.weight.shape[1]).sin().to(head.weight)[None, None]
-        return torch.equal(head(states).float(), self._through_backbone(states).float())
-
-    def _through_backbone(self, states: Tensor) -> Tensor:
-        token = torch.zeros(1, 1, dtype=torch.long, device=self.backbone.device)
-        return run_with_head_input(self.backbone, lambda _: states, input_ids=token, use_cache=False).logits
 
 
 class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
@@ -545,183 +476,6 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         ours = not path.exists() or any(mark.encode() in path.read_bytes() for mark in (CARD_MARK, BLANK_CARD_MARK))
         if ours and (card := self.card or (render and render(self.config))):
             (folder / "README.md").write_text(card, encoding="utf-8")
-
-
-@contextmanager
-def replacing_files(folder: str | os.PathLike[str], stale: Sequence[str] = ()) -> Iterator[Path]:
-    """Yields a scratch folder. Only once all its files are on disk do they take their places in `folder`.
-
-    Then the older files that match a pattern in `stale` go, if a new one matches too.
-    """
-    folder = Path(folder)
-    if folder.is_file():
-        raise NotADirectoryError(f"{folder} is a file; give a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=folder) as name:
-        yield (scratch := Path(name))
-        files = [path.relative_to(scratch) for path in scratch.rglob("*") if path.is_file()]
-        superseded = any(file.match(pattern) for file in files for pattern in stale)
-        for number, file in enumerate(files):
-            with open(scratch / file, "rb+") as written:
-                os.fsync(written.fileno())
-            (folder / file).parent.mkdir(parents=True, exist_ok=True)
-            with suppress(OSError):  # Freeing a large file takes time, which must not pass between two renames.
-                os.link(folder / file, scratch / f".old-{number}")
-        for file in files:
-            os.replace(scratch / file, folder / file)
-        for path in [path for pattern in stale if superseded for path in folder.glob(pattern)]:
-            if path.relative_to(folder) not in files:
-                path.unlink()
-
-
-@contextmanager
-def pushing(repo_id: str, kept: str) -> Iterator[None]:
-    """Turn a failed upload into an error that says what is `kept`, and how to retry."""
-    try:
-        yield
-    except TypeError:
-        raise
-    except Exception as error:  # The HTTP library, and so the class of a network error, varies by release.
-        raise OSError(
-            f"could not push to {repo_id} ({error}); {kept}. Check the network and `hf auth login`, then push again"
-        ) from error
-
-
-def run_with_head_input(backbone: PreTrainedModel, replace: Callable[[Tensor], Tensor], **inputs: Any) -> Any:
-    """Run the backbone with `replace` applied to its head's input. Other threads' calls are left alone."""
-    thread = threading.get_ident()
-
-    def hook(head: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
-        return (replace(args[0]), *args[1:]) if threading.get_ident() == thread else None
-
-    with backbone.get_output_embeddings().register_forward_pre_hook(hook):
-        return backbone(**inputs, return_dict=True)
-
-
-@torch.no_grad()
-def head_input(backbone: Any, **inputs: Any) -> Tensor:
-    """The states that a plain decoder gives its head, (B,T,D), without computing their logits."""
-    seen = []
-
-    def keep(states: Tensor) -> Tensor:
-        seen.append(states)
-        return states[:, :0]
-
-    run_with_head_input(backbone, keep, **inputs, use_cache=False)
-    if len(seen) != 1:
-        raise ValueError(f"{type(backbone).__name__} does not call its head once a pass; use another decoder")
-    return seen[0]
-
-
-def takes_any_mask(backbone: PreTrainedModel, length: int) -> bool:
-    """Whether a 4D mask would override no attention window or kernel, on texts of up to `length` tokens."""
-    config = backbone.config.get_text_config()
-    windows = [getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size", "window_size")]
-    return config._attn_implementation in ("eager", "sdpa") and not any(size and size < length for size in windows)
-
-
-def keeps_texts_apart(backbone: PreTrainedModel) -> bool:
-    """Whether texts can share a row. Position biases, convolutions and recurrent layers would leak between them."""
-    kinds = set(getattr(backbone.config.get_text_config(), "layer_types", None) or ())
-    only_attends = kinds <= {"full_attention", "sliding_attention", "chunked_attention"}
-    by_position = "position_ids" in inspect.signature(backbone.forward).parameters
-    return only_attends and by_position and not getattr(backbone.config, "alibi", False)
-
-
-def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
-    return torch.zeros_like(visible, dtype=dtype).masked_fill(~visible, torch.finfo(dtype).min)
-
-
-def _real_tokens(attention_mask: Any, batch: int, length: int, device: torch.device) -> Tensor:
-    if attention_mask is None:
-        return torch.ones(batch, length, dtype=torch.bool, device=device)
-    if not isinstance(attention_mask, Tensor) or attention_mask.ndim != 2 or attention_mask.shape[1] < length:
-        raise ValueError(
-            f"attention_mask must have shape ({batch}, {length}), covering cached tokens too; "
-            "mark packed documents by restarting position_ids"
-        )
-    return attention_mask[:, :length].to(device, torch.bool)
-
-
-def cache_among(arguments: dict[str, Any]) -> Cache | None:
-    """The cache in a call's keywords, under either of its names."""
-    return next((arguments[name] for name in ("past_key_values", "cache") if arguments.get(name) is not None), None)
-
-
-def _past_length(cache: Cache | None) -> int:
-    if cache is None:
-        return 0
-    past = int(cache.get_seq_length())
-    ours = next((layer.get_seq_length() for layer in cache.layers if hasattr(layer, "row_of_token")), 0)
-    if ours != past:
-        raise ValueError(
-            f"past_key_values holds {past} tokens but the senses of {ours}; fill it with this model, not its backbone"
-        )
-    return past
-
-
-def _sense_layer(cache: Cache | None) -> SenseCacheLayer:
-    """The cache's sense layer, appended on first use; without a cache, one for this call alone."""
-    if cache is None:
-        return SenseCacheLayer(is_compileable=False)
-    if not hasattr(cache.layers[-1], "row_of_token"):  # Not isinstance: remote code makes its own class.
-        cache.layers.append(SenseCacheLayer(cache.is_compileable))
-    return cache.layers[-1]
-
-
-def _check_backbone(backbone: Any) -> None:
-    def refuse(reason: str) -> ValueError:
-        return ValueError(f"cannot wrap {type(backbone).__name__}: {reason}")
-
-    if not isinstance(backbone, PreTrainedModel):
-        raise refuse("expected a Transformers model; merge a PEFT model first, with merge_and_unload()")
-    if backbone.config.model_type == AcrosConfig.model_type:
-        raise refuse("it has a sense pathway already; load it with from_pretrained")
-    if backbone.config.is_encoder_decoder or not isinstance(backbone.get_output_embeddings(), nn.Linear):
-        raise refuse("expected a decoder with a linear language-model head; load one with AutoModelForCausalLM")
-    if type(backbone.config) not in MODEL_FOR_CAUSAL_LM_MAPPING or type(backbone).__module__.startswith(
-        "transformers_modules"
-    ):
-        raise refuse("its code is not part of Transformers, so a checkpoint could not rebuild it")
-    if getattr(backbone, "hf_quantizer", None) is not None:
-        raise refuse("a checkpoint could not rebuild its quantized layers; load it in bfloat16 instead")
-    attends = getattr(backbone.config.get_text_config(), "num_attention_heads", None)
-    if not attends or CACHE_NAME not in inspect.signature(backbone.forward).parameters:
-        raise refuse("it keeps no past_key_values, which the pathway's cache is added to; use an attention model")
-
-    if head_input(backbone.eval(), input_ids=torch.tensor([[3, 4]], device=backbone.device)).shape[:-1] != (1, 2):
-        raise refuse("its head does not read one state a position")
-    if _leaks(backbone, [[3, 4], [3, 5]], slice(0, 1)):
-        raise refuse("it attends to later tokens; use a causal decoder")
-
-
-def _leaks(backbone: PreTrainedModel, rows: list[list[int]], alike: slice, positions: Any = None) -> bool:
-    """Whether two rows' states differ at positions that should see only what the rows have in common."""
-    inputs = {"input_ids": rows, **({"position_ids": positions} if positions else {})}
-    one, other = head_input(backbone, **{k: torch.tensor(v, device=backbone.device) for k, v in inputs.items()}).float()
-    rounding = torch.finfo(backbone.dtype).eps * one[alike].norm()
-    return bool((one - other)[alike].norm() > 1e-4 * (one - other).norm() + rounding)
-
-
-def _tokenizer_and_card(source: Any, config: Any, options: dict[str, Any]) -> tuple[Any, str | None]:
-    """The tokenizer and the model card that lie beside a model's weights, where it has them."""
-    options = {key: options[key] for key in HUB_OPTIONS if options.get(key) is not None}
-
-    def find(name: str) -> str | None:
-        try:
-            return cached_file(source, name, **options) if source else None
-        except (OSError, ValueError):
-            return None
-
-    tokenizer, card = None, find("README.md")
-    if find("tokenizer_config.json") or find("tokenizer.json"):
-        tokenizer = AutoTokenizer.from_pretrained(source, config=config, trust_remote_code=False, **options)
-    return tokenizer, Path(card).read_text(encoding="utf-8", errors="replace") if card else None
-
-
-def license_in(card: str | None) -> str | None:
-    lines = (line.partition(":") for line in (card or "").partition("\n---")[0].splitlines())
-    return next((value.strip(" '\"") or None for key, _, value in lines if key == "license"), None)
 
 
 AcrosForCausalLM.register_for_auto_class("AutoModelForCausalLM")

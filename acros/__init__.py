@@ -1,18 +1,26 @@
 """ACROS: read and steer word senses in any Transformers decoder."""
 
-from transformers import AutoConfig, AutoModelForCausalLM
+from acros.cli import PROGRAM
+from acros.old_paths import OLD_PATHS
+from acros_common.aliases import keep_old_paths
 
-from acros.cards import render_model_card
-from acros.data import read_parallel, read_texts
-from acros.senses import compare_senses, inspect_senses
-from acros.steering import SenseEdit, choose_edit
-from acros.wsd import disambiguate
-from configuration_acros import AcrosConfig
-from modeling_acros import AcrosForCausalLM, AcrosOutput
+keep_old_paths(__name__, OLD_PATHS)
 
-AutoConfig.register(AcrosConfig.model_type, AcrosConfig, exist_ok=True)
-AutoModelForCausalLM.register(AcrosConfig, AcrosForCausalLM, exist_ok=True)
-AcrosForCausalLM.render_card = render_model_card
+if not PROGRAM.started_without_a_command():  # `acros --help` does not wait for torch.
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    from acros.card import render_model_card
+    from acros.loading import load_model
+    from acros.senses import compare_senses, inspect_senses
+    from acros.steering import SenseEdit, choose_edit
+    from acros.wsd import disambiguate
+    from acros_common.data import read_parallel, read_texts
+    from configuration_acros import AcrosConfig
+    from modeling_acros import AcrosForCausalLM, AcrosOutput
+
+    AutoConfig.register(AcrosConfig.model_type, AcrosConfig, exist_ok=True)
+    AutoModelForCausalLM.register(AcrosConfig, AcrosForCausalLM, exist_ok=True)
+    AcrosForCausalLM.render_card = render_model_card
 
 __all__ = [
     "AcrosConfig",
@@ -23,6 +31,7 @@ __all__ = [
     "compare_senses",
     "disambiguate",
     "inspect_senses",
+    "load_model",
     "read_parallel",
     "read_texts",
 ]

@@ -8,11 +8,11 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 from transformers.utils import cached_file
 
-from acros.cards import render_model_card
-from acros.data.hub import hub_options
-from acros.extras import require
+from acros.card import render_model_card
+from acros_common.extras import require
+from acros_common.hub import hub_options
 from configuration_acros import AcrosConfig
-from modeling_acros import WEIGHT_FILES, replacing_files
+from saving_acros import WEIGHT_FILES, replacing_files
 
 # Not config.json, which would make Transformers take the folder for a whole model.
 MERGED_CONFIG = "acros_config.json"

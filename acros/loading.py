@@ -9,9 +9,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from acros.adapters import adapter_base, merge_adapter
-from acros.data.hub import hub_options
-
-DTYPES = ("float32", "bfloat16", "float16")
+from acros_common.hub import hub_options
 
 
 def read_config(name: str) -> Any:

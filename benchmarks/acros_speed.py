@@ -15,10 +15,10 @@ import torch
 from timing import ratios
 
 import acros
-from acros.samples import sample_path
 from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.collators import collate_rows
-from acros.trainer.estimate import peak_memory
+from acros.trainer.dry_run import peak_memory
+from acros_common.samples import sample_path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.plain import plain_forward, plain_loss

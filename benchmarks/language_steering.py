@@ -8,9 +8,10 @@ from pathlib import Path
 
 import acros
 import langfir
-from acros.data import language_code
-from acros.judging import LanguageIdentifier, repetition
 from acros.loading import load_model
+from acros_common.language_id import LanguageIdentifier
+from acros_common.languages import language_code
+from acros_common.repetition import repetition
 
 METHODS = ("unsteered", "sae-free", "diffmean", "langfir")
 

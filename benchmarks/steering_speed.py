@@ -10,8 +10,8 @@ from timing import ratios
 import acros
 import langfir
 from acros.loading import load_model
-from acros.samples import sample_path
-from langfir.blocks import layer_at
+from acros_common.samples import sample_path
+from langfir.activations.layers import layer_at
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")

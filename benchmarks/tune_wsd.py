@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from acros.evaluation.raganato import read_instances
-from acros.results import Result
-from acros.wsd import with_prior
+from acros.wsd.disambiguation import with_prior
+from acros_common.results import Result
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("result", help="It must have the method `context`.")

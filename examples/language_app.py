@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlparse
 
 import langfir
-from acros.loading import load_model
+from acros import load_model
 
 
 def make_server(model_name: str, vectors: str, port: int = 8000) -> ThreadingHTTPServer:

@@ -4,9 +4,9 @@ import sys
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from acros.cli.dispatch import one_line_errors
 from acros.cli.induce import induce
 from acros.samples import sample_path
+from acros_common.cli.errors import one_line_errors
 
 with one_line_errors("run_induction.py"):
     trainer = induce(sys.argv[1:], data=str(sample_path("prose.txt")), output_dir="runs/example")

@@ -4,7 +4,7 @@ import sys
 
 import acros
 import langfir
-from acros.loading import load_model
+from acros import load_model
 from acros.samples import sample_path
 
 name, *languages = sys.argv[1:] or ["HuggingFaceTB/SmolLM2-360M"]

@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 from acros.cli.adapt import adapt, report
-from acros.cli.dispatch import one_line_errors
 from acros.cli.induce import induce
 from acros.samples import sample_path
+from acros_common.cli.errors import one_line_errors
 
 START = "runs/example-start"
 flags = sys.argv[1:]

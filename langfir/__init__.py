@@ -1,11 +1,19 @@
 """LangFIR: from about 100 sentences of one language to a vector that steers a model into it."""
 
-from langfir.discovery import discover
-from langfir.generation import continue_texts, generate
-from langfir.methods import Setting, make_vector
-from langfir.sae import load_sae
-from langfir.sae_training import train_sae
-from langfir.vector import Feature, SteeringVector
+from acros_common.aliases import keep_old_paths
+from langfir.cli import PROGRAM
+from langfir.old_paths import OLD_PATHS
+
+keep_old_paths(__name__, OLD_PATHS)
+
+if not PROGRAM.started_without_a_command():  # `langfir --help` does not wait for torch.
+    import acros  # noqa: F401  Only to register the ACROS model with Transformers, as importing langfir always has.
+    from langfir.discovery import discover
+    from langfir.methods import Setting, make_vector
+    from langfir.sae import load_sae
+    from langfir.sae.training import train_sae
+    from langfir.vector import Feature, SteeringVector
+    from langfir.vector.generation import continue_texts, generate
 
 __all__ = [
     "Feature",

@@ -20,9 +20,9 @@ import langfir.cli
 from acros import AcrosForCausalLM
 from acros.adapters import config_file
 from acros.loading import load_model
-from acros.results import Result
 from acros.trainer import InductionArguments, InductionTrainer, SensiaArguments, SensiaTrainer
 from acros.trainer.checkpoints import last_whole_checkpoint, saved_config, saved_run
+from acros_common.results import Result
 from support.cli import refusal
 from support.tiny import prose, sentences, tiny_acros, tiny_backbone, tiny_tokenizer, tiny_vector
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from acros.cli import main
-from acros.samples import sample_path
+from acros_common.samples import sample_path
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -19,7 +19,6 @@ from transformers import Trainer, TrainerCallback, TrainerState
 from transformers.trainer_utils import TrainOutput
 
 from acros.adapters import ADAPTER_FILES, MODEL_FILES, save_adapter
-from acros.atomic import replacing
 from acros.trainer.arguments import RATES
 from acros.trainer.checkpoints import (
     check_same_run,
@@ -29,7 +28,8 @@ from acros.trainer.checkpoints import (
     saved_config,
     saved_run,
 )
-from modeling_acros import SCRATCH_PREFIX, pushing, replacing_files
+from acros_common.atomic import replacing
+from saving_acros import SCRATCH_PREFIX, pushing, replacing_files
 
 UNPUBLISHED = ["*.pt", "*.pth", "*.bin", "*checkpoint-*", f"{SCRATCH_PREFIX}*", "runs/*"]
 # What a run used if its settings lack the name.

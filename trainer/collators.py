@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from acros.batching import context_length
-from acros.trainer.rows import Row
+from acros.trainer.induction.packing import Row
+from acros_common.models.batching import context_length
 
 IGNORE = -100
 SHARED_ROW = 96  # tokens; attention costs more in longer rows

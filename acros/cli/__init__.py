@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 
-from acros.cli.dispatch import dispatch
+from acros_common.cli.dispatch import Command, Program
 
 COMMANDS = {
-    "induce": ("induce", "train a sense pathway beside a frozen decoder"),
-    "adapt": ("adapt", "teach an ACROS model another language, from sentence pairs"),
-    "merge": ("merge", "make a whole checkpoint of a LoRA adapter"),
-    "senses": ("senses", "show a word's senses in one or more sentences"),
-    "wsd": ("wsd", "say which meaning a word has in a sentence"),
-    "steer": ("steer", "edit a word's senses, and show which next words rise and fall"),
-    "eval": ("evaluate", "run one of the paper's evaluations, beside its controls"),
-    "compare": ("compare", "test the difference between two results"),
-    "average": ("average", "average results over languages, with intervals"),
+    "induce": Command("induce", "train a sense pathway beside a frozen decoder"),
+    "adapt": Command("adapt", "teach an ACROS model another language, from sentence pairs"),
+    "merge": Command("merge", "make a whole checkpoint of a LoRA adapter"),
+    "senses": Command("senses", "show a word's senses in one or more sentences"),
+    "wsd": Command("wsd", "say which meaning a word has in a sentence"),
+    "steer": Command("steer", "edit a word's senses, and show which next words rise and fall"),
+    "eval": Command("evaluate", "run one of the paper's evaluations, beside its controls"),
+    "compare": Command("compare", "test the difference between two results"),
+    "average": Command("average", "average results over languages, with intervals"),
 }
+PROGRAM = Program("acros", COMMANDS)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return dispatch("acros", COMMANDS, argv)
+    """Run `acros` with `argv`, by default the process's own, and return its exit code."""
+    return PROGRAM.run(argv)

@@ -6,14 +6,14 @@ from typing import Any
 
 from transformers import set_seed
 
-from acros.cli.dispatch import Parser
-from acros.cli.options import pairs_from
 from acros.cli.training_inputs import TrainingInputs
-from acros.data.holdout import held_out_items
 from acros.loading import load_model
 from acros.trainer import SensiaArguments, SensiaTrainer
 from acros.trainer.arguments import option
-from acros.trainer.estimate import dry_run
+from acros.trainer.dry_run import dry_run
+from acros_common.cli.options import pairs_from
+from acros_common.cli.parser import Parser
+from acros_common.data.holdout import held_out_items
 
 
 @dataclass

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from acros.cli.dispatch import Parser
-from acros.cli.options import positive
-from acros.results import Result
-from acros.stats import compare
+from acros.evaluation.significance import compare
+from acros_common.cli.options import positive
+from acros_common.cli.parser import Parser
+from acros_common.results import Result
 
 
 def main(argv: Sequence[str]) -> None:

@@ -9,17 +9,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from acros.cli.dispatch import Parser
-from acros.cli.options import (
-    add_device_flags,
-    add_file_flags,
-    check_writable,
-    file_options,
-    model_from,
-    pairs_from,
-    positive,
-)
-from acros.data import read_texts
 from acros.evaluation import (
     bottleneck,
     choices,
@@ -32,9 +21,20 @@ from acros.evaluation import (
     wordsim,
     xlsum,
 )
-from acros.extras import require
-from acros.plots import plot_bottleneck
-from acros.wsd import METHODS
+from acros.evaluation.bottleneck_plot import plot_bottleneck
+from acros.loading import load_model
+from acros.wsd.disambiguation import METHODS
+from acros_common.cli.options import (
+    add_device_flags,
+    add_file_flags,
+    check_writable,
+    file_options,
+    pairs_from,
+    positive,
+)
+from acros_common.cli.parser import Parser
+from acros_common.data import read_texts
+from acros_common.extras import require
 
 # Each task's module, and the flags that its `evaluate` takes.
 TASKS: dict[str, tuple[Any, tuple[str, ...]]] = {
@@ -87,7 +87,7 @@ def main(argv: Sequence[str]) -> None:
         require("matplotlib", "plots")
         check_writable(flags.plot)
     items, (task, options) = read_items(flags), TASKS[flags.task]
-    model, tokenizer = model_from(flags)
+    model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
     start = time.perf_counter()
     result = task.evaluate(model, tokenizer, items, **{name: getattr(flags, name) for name in options})
     result.settings.update(

@@ -6,16 +6,16 @@ from typing import Any
 
 from transformers import set_seed
 
-from acros.cli.dispatch import Parser
-from acros.cli.options import file_options
 from acros.cli.training_inputs import TrainingInputs
-from acros.data import read_texts
-from acros.data.holdout import hold_out
-from acros.data.hub import hub_options
 from acros.loading import read_config
 from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.arguments import option
-from acros.trainer.estimate import dry_run
+from acros.trainer.dry_run import dry_run
+from acros_common.cli.options import file_options
+from acros_common.cli.parser import Parser
+from acros_common.data import read_texts
+from acros_common.data.holdout import hold_out
+from acros_common.hub import hub_options
 from modeling_acros import AcrosForCausalLM
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from acros.adapters import adapter_base
-from acros.cli.dispatch import Parser
 from acros.loading import load_model
+from acros_common.cli.parser import Parser
 
 
 def main(argv: Sequence[str]) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from acros.atomic import write_text
-from acros.cli.dispatch import Parser
-from acros.cli.options import add_word_flags, check_writable, model_from, positive
-from acros.plots import senses_page
-from acros.senses import compare_senses, senses_table
-from acros.words import find_word
+from acros.cli.word_flags import add_word_flags
+from acros.loading import load_model
+from acros.senses.inspection import compare_senses, senses_table
+from acros.senses.page import senses_page
+from acros.senses.words import find_word
+from acros_common.atomic import write_text
+from acros_common.cli.options import check_writable, positive
+from acros_common.cli.parser import Parser
 
 
 def main(argv: Sequence[str]) -> None:
@@ -22,7 +24,7 @@ def main(argv: Sequence[str]) -> None:
     check_writable(flags.html)
     for text in flags.texts:
         find_word(text, flags.word, flags.occurrence)
-    model, tokenizer = model_from(flags)
+    model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
     contexts = compare_senses(model, tokenizer, flags.texts, flags.word, flags.occurrence, flags.neighbours)
     print(senses_table(contexts, flags.top))
     if flags.html:

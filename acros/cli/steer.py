@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from acros.batching import check_lengths
-from acros.cli.dispatch import Parser
-from acros.cli.options import add_word_flags, model_from, positive
-from acros.steering import SELECTORS, choose_edit
-from acros.words import find_word
+from acros.cli.word_flags import add_word_flags
+from acros.loading import load_model
+from acros.senses.words import find_word
+from acros.steering.edits import SELECTORS, choose_edit
+from acros_common.cli.options import positive
+from acros_common.cli.parser import Parser
+from acros_common.models.batching import check_lengths
 
 
 def main(argv: Sequence[str]) -> None:
@@ -24,7 +26,7 @@ def main(argv: Sequence[str]) -> None:
     flags = parser.parse_args(argv)
 
     find_word(flags.prompt, flags.word, flags.occurrence)
-    model, tokenizer = model_from(flags)
+    model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
     options = {
         name: getattr(flags, name) for name in ("toward", "kl_budget", "senses", "boost", "selector", "occurrence")
     }

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from acros.loading import DTYPES
 from acros.trainer.arguments import option
+from acros_common.models.precision import DTYPES
 
 
 @dataclass

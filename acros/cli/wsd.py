@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from acros.cli.dispatch import Parser
-from acros.cli.options import add_file_flags, add_word_flags, file_options, model_from, positive
-from acros.data import read_texts
-from acros.wordnet import load_wordnet
-from acros.words import find_word
-from acros.wsd import METHODS, disambiguate
+from acros.cli.word_flags import add_word_flags
+from acros.loading import load_model
+from acros.senses.words import find_word
+from acros.wsd.disambiguation import METHODS, disambiguate
+from acros.wsd.wordnet import load_wordnet
+from acros_common.cli.options import add_file_flags, file_options, positive
+from acros_common.cli.parser import Parser
+from acros_common.data import read_texts
 
 
 def main(argv: Sequence[str]) -> None:
@@ -30,7 +32,7 @@ def main(argv: Sequence[str]) -> None:
     if not glosses:
         load_wordnet(flags.wordnet)
     options = {name: getattr(flags, name) for name in ("method", "pos", "occurrence", "wordnet")}
-    model, tokenizer = model_from(flags)
+    model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
     ranked = disambiguate(model, tokenizer, flags.text, flags.word, glosses or None, **options)
     method, answer = ranked[0].method, {True: "yes", False: "no"}
     print(f"{method.name} (uses the senses: {answer[method.uses_senses]}; a prior: {answer[method.uses_prior]})")

@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
-from acros.batching import context_length
-from acros.reading import backbone_of, read_states
-from acros.results import Result
+from acros.senses.checks import backbone_of
+from acros.senses.states import read_states
+from acros_common.models.batching import context_length
+from acros_common.results import Result
 
 RANKS, SHARES = (8, 32, 64), (0.95, 0.99)
 LONGEST_TEXT = 1024

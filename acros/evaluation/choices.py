@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from acros.data import language_code
-from acros.data.records import read_columns
-from acros.extras import require
-from acros.results import Result
+from acros_common.data.records import read_columns
+from acros_common.extras import require
+from acros_common.languages import language_code
+from acros_common.results import Result
 
 
 class Layout(NamedTuple):

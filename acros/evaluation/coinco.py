@@ -13,14 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from acros.data import read_lines
-from acros.data.xml_files import read_elements
-from acros.pathways import PathwayReading, with_untrained_control
-from acros.reading import read_trees
-from acros.results import Result
-from acros.shifts import Handles, NextToken, Target, Unembedding
-from acros.steering import own_substitutes, select_senses
-from acros.words import locate, occurrences, whole_words, word_tokens
+from acros.senses.prefix_tree import read_trees
+from acros.senses.sense_reader import PathwayReading, with_untrained_control
+from acros.senses.words import locate, occurrences, whole_words, word_tokens
+from acros.steering.edits import own_substitutes, select_senses
+from acros.steering.solver import Handles, NextToken, Target, Unembedding
+from acros_common.data import read_lines
+from acros_common.data.xml_files import read_elements
+from acros_common.results import Result
 
 PROMPT = 'Context: {sentence}\nA context-appropriate one-word substitute for "{word}" is'
 

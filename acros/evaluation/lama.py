@@ -5,11 +5,12 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from acros.data import read_rows
-from acros.reading import backbone_of, read_states
-from acros.results import Result
-from acros.words import word_tokens
-from modeling_acros import Head
+from acros.senses.checks import backbone_of
+from acros.senses.states import read_states
+from acros.senses.words import word_tokens
+from acros_common.data import read_rows
+from acros_common.results import Result
+from backbone_acros import Head
 
 FIGURES = ("at_1", "at_5", "mrr")
 

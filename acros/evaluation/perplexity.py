@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from acros.reading import backbone_of, read_states, token_losses
-from acros.results import Result
-from modeling_acros import Head
+from acros.senses.checks import backbone_of
+from acros.senses.states import read_states
+from acros_common.models.losses import token_losses
+from acros_common.results import Result
+from backbone_acros import Head
 
 
 def evaluate(model: Any, tokenizer: Any, texts: Sequence[str], progress: bool = True) -> Result:

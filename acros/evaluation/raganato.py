@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from acros.data import read_lines
-from acros.data.xml_files import read_elements
-from acros.glosses import Question
-from acros.pathways import with_untrained_control
-from acros.reading import has_senses
-from acros.results import Result
-from acros.wordnet import load_wordnet
-from acros.wsd import METHODS, check_methods, score_meanings
+from acros.senses.checks import has_senses
+from acros.senses.sense_reader import with_untrained_control
+from acros.wsd.disambiguation import METHODS, check_methods, score_meanings
+from acros.wsd.glosses import Question
+from acros.wsd.wordnet import load_wordnet
+from acros_common.data import read_lines
+from acros_common.data.xml_files import read_elements
+from acros_common.results import Result
 
 NO_SPACE_BEFORE = re.compile(r"[.,;:!?%)]+|n't|'(s|d|m|re|ve|ll)?")
 ESCAPES = {"``": '"', "''": '"', "-LRB-": "(", "-RRB-": ")"}

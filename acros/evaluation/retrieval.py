@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from acros.batching import check_lengths, pad, similar_lengths
-from acros.data.pairs import Pair
-from acros.reading import backbone_of, has_senses, token_losses
-from acros.results import Result
-from acros.sentences import context_vectors, sense_vectors
-from acros.stats import average
-from modeling_acros import Head, head_input
+from acros.evaluation.significance import average
+from acros.senses.checks import backbone_of, has_senses
+from acros.senses.sentence_vectors import context_vectors, sense_vectors
+from acros_common.data.pairs import Pair
+from acros_common.models.batching import check_lengths, pad, similar_lengths
+from acros_common.models.losses import token_losses
+from acros_common.results import Result
+from backbone_acros import Head, head_input
 
 SIDES = ("source", "target")
 TOKENS_A_PASS = 512

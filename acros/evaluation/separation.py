@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from acros.geometry import mean_over_pairs, sense_cosines
-from acros.pathways import with_untrained_control
-from acros.reading import read_states
-from acros.results import Result
+from acros.senses.geometry import mean_over_pairs, sense_cosines
+from acros.senses.sense_reader import with_untrained_control
+from acros.senses.states import read_states
+from acros_common.results import Result
 
 
 @torch.no_grad()

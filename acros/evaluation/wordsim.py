@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from acros.data import read_rows
-from acros.pathways import with_untrained_control
-from acros.reading import has_senses
-from acros.results import Result
-from acros.stats import spearman
-from acros.words import word_tokens
+from acros.evaluation.significance import spearman
+from acros.senses.checks import has_senses
+from acros.senses.sense_reader import with_untrained_control
+from acros.senses.words import word_tokens
+from acros_common.data import read_rows
+from acros_common.results import Result
 
 Pair = tuple[str, str, float]
 COLUMNS = [

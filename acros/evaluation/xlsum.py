@@ -10,12 +10,12 @@ import regex
 import torch
 from tqdm.auto import tqdm
 
-from acros.batching import context_length, pad, similar_lengths
-from acros.data import language_code
-from acros.data.records import read_columns
-from acros.extras import require
-from acros.judging import ngrams, repetition
-from acros.results import Result
+from acros_common.data.records import read_columns
+from acros_common.extras import require
+from acros_common.languages import language_code
+from acros_common.models.batching import context_length, pad, similar_lengths
+from acros_common.repetition import ngrams, repetition
+from acros_common.results import Result
 
 # The prompt's words for "article" and "summary", and the language's configuration on the Hub.
 LANGUAGES = {

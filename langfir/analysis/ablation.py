@@ -12,15 +12,17 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from acros.reading import backbone_of, read_states, token_losses
-from acros.results import Result
-from langfir.activations import OUTLIER, evaluating, tokenize
+from acros.senses.checks import backbone_of
+from acros.senses.states import read_states
+from acros_common.models.losses import token_losses
+from acros_common.results import Result
+from backbone_acros import Head
+from langfir.activations.residuals import OUTLIER, evaluating, tokenize
+from langfir.activations.store import TARGET
 from langfir.analysis.features import Encodings, read_layers
 from langfir.analysis.points import Point, as_result
 from langfir.benchmark.experiment import Experiment
-from langfir.hooks import Intervention, intervene
-from langfir.readings import TARGET
-from modeling_acros import Head
+from langfir.vector.hooks import Intervention, intervene
 
 
 def ablate(directions: Tensor, largest_norm: float, hidden: Tensor) -> Tensor:

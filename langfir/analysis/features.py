@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from acros.results import Result
+from acros_common.results import Result
+from langfir.activations.store import TARGET, Texts
 from langfir.analysis.points import Point, as_result
 from langfir.benchmark.experiment import Experiment
-from langfir.discovery import NoDirection, frequent, specific_features
-from langfir.readings import TARGET, Texts
+from langfir.methods.equations import NoDirection, frequent, specific_features
 
 SAMPLE_SIZES = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from acros.results import Result
+from acros_common.results import Result
 from langfir.benchmark.experiment import Experiment
 from langfir.benchmark.protocol import describe
 

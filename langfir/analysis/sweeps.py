@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from acros.results import Result
+from acros_common.results import Result
 from langfir.analysis.points import as_result
 from langfir.benchmark.experiment import Experiment
 from langfir.benchmark.grid import GRIDS, Grid
+from langfir.benchmark.metrics import FIGURES
 from langfir.benchmark.protocol import tune, tuning_languages
-from langfir.metrics import FIGURES
 
 #: The layers and scales are the grid's.
 SWEEPS: dict[str, Sequence[Any]] = {

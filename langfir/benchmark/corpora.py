@@ -5,10 +5,10 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from acros.data import language_code
-from acros.data.pairs import Pair
+from acros_common.data.pairs import Pair
+from acros_common.languages import language_code
 from langfir.benchmark.layouts import DataSet
-from langfir.metrics import TOKENIZERS
+from langfir.benchmark.metrics import TOKENIZERS
 
 LANGUAGES = ("es", "fr", "de", "it", "id", "pt", "vi", "pl", "cs", "tr", "zh", "nl")
 SHORTEST, LONGEST = 30, 300  # characters

@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from acros.batching import check_lengths, pad
-from langfir.activations import evaluating
-from langfir.generation import generate
-from langfir.metrics import first_line
-from langfir.vector import SteeringVector
-from modeling_acros import CACHE_NAME, cache_among
+from acros_common.models.batching import check_lengths, pad
+from backbone_acros import CACHE_NAME
+from cache_acros import cache_among
+from langfir.activations.residuals import evaluating
+from langfir.benchmark.metrics import first_line
+from langfir.vector.generation import generate
+from langfir.vector.steering_vector import SteeringVector
 
 FEWEST_PROMPTS = 10  # in a batch; fewer would pad less, and finish cells more seldom
 TOKENS_A_STAGE = 6  # between looks at which rows are done

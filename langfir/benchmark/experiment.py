@@ -8,18 +8,18 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from acros.data.languages import language_code, language_name
-from acros.judging import LanguageIdentifier
-from langfir.activations import tokenize
+from acros_common.language_id import LanguageIdentifier
+from acros_common.languages import language_code, language_name
+from langfir.activations.cache import Cache, fingerprint
+from langfir.activations.residuals import tokenize
+from langfir.activations.store import Readings
 from langfir.benchmark.corpora import Splits
 from langfir.benchmark.decoding import translate
-from langfir.cache import Cache, fingerprint
-from langfir.discovery import NoDirection
-from langfir.methods import UNSTEERED, WITH_SAE, Setting, vector_from
-from langfir.metrics import Score, score
-from langfir.readings import Readings
-from langfir.sae import LayerSAEs
-from langfir.vector import SteeringVector
+from langfir.benchmark.metrics import Score, score
+from langfir.methods.equations import NoDirection
+from langfir.methods.table import UNSTEERED, WITH_SAE, Setting, vector_from
+from langfir.sae.loading import LayerSAEs
+from langfir.vector.steering_vector import SteeringVector
 
 PROMPT = "Translate an English sentence into a target language. English: {source} Target language:"
 NAMING_PROMPT = "Translate an English sentence into {name}. English: {source} {name}:"

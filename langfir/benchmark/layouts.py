@@ -8,10 +8,11 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from acros.data import language_code, read_lines, read_parallel, read_rows
-from acros.data.hub import dataset_id, repo_files
-from acros.data.pairs import Pair
-from acros.data.records import is_json_like
+from acros_common.data import read_lines, read_parallel, read_rows
+from acros_common.data.pairs import Pair
+from acros_common.data.records import is_json_like
+from acros_common.hub import dataset_id, repo_files
+from acros_common.languages import language_code
 
 HUB_NAMES = {
     "flores-plus": "openlanguagedata/flores_plus",

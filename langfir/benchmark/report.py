@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from acros.cards import as_text
-from acros.results import Result
+from acros_common.cards import as_text
+from acros_common.results import Result
 
 # Each figure's heading, its factor and its digits.
 SHOWN = {

@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 
-from acros.cli.dispatch import dispatch
+from acros_common.cli.dispatch import Command, Program
 
 COMMANDS = {
-    "discover": ("discover", "make a steering vector from about 100 sentences"),
-    "train-sae": ("train_sae", "train a small sparse autoencoder on your text"),
-    "generate": ("generate", "continue a prompt in a vector's language"),
-    "export": ("export", "write a vector as a llama.cpp control vector"),
-    "benchmark": ("benchmark", "compare steering methods on the paper's translation task"),
-    "analyze": ("analyze", "study a model's language features"),
+    "discover": Command("discover", "make a steering vector from about 100 sentences"),
+    "train-sae": Command("train_sae", "train a small sparse autoencoder on your text"),
+    "generate": Command("generate", "continue a prompt in a vector's language"),
+    "export": Command("export", "write a vector as a llama.cpp control vector"),
+    "benchmark": Command("benchmark", "compare steering methods on the paper's translation task"),
+    "analyze": Command("analyze", "study a model's language features"),
 }
+PROGRAM = Program("langfir", COMMANDS)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return dispatch("langfir", COMMANDS, argv)
+    """Run `langfir` with `argv`, by default the process's own, and return its exit code."""
+    return PROGRAM.run(argv)

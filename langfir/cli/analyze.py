@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from acros.cli.dispatch import Parser
+from acros_common.cli.parser import Parser
 from langfir import analysis
+from langfir.activations.layers import layer_at
 from langfir.analysis.features import read_layers
-from langfir.blocks import layer_at
 from langfir.cli.experiments import add_experiment_flags, prepare, save
 
 ANALYSES = ("counts", "dominance", "selectivity", "ablation", "sweeps")

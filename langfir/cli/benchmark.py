@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from acros.atomic import write_text
-from acros.cli.dispatch import Parser
+from acros_common.atomic import write_text
+from acros_common.cli.parser import Parser
 from langfir.benchmark import LANGUAGES, best_vectors, markdown_report, run_benchmark
 from langfir.benchmark.report import figure_table
 from langfir.cli.experiments import add_experiment_flags, prepare, save
-from langfir.methods import METHODS, WITH_SAE
+from langfir.methods.table import METHODS, WITH_SAE
 
 
 def main(argv: Sequence[str]) -> None:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from acros.cli.dispatch import Parser
-from acros.cli.options import add_device_flags, add_file_flags, file_options, model_from, positive
-from acros.data import language_code, read_texts
+from acros.loading import load_model
+from acros_common.cli.options import add_device_flags, add_file_flags, file_options, positive
+from acros_common.cli.parser import Parser
+from acros_common.data import read_texts
+from acros_common.languages import language_code
 from langfir import discover, load_sae
 
 
@@ -41,7 +43,12 @@ def main(argv: Sequence[str]) -> None:
     sae = load_sae(flags.sae, flags.sae_id, flags.layer) if flags.sae else None
     names = ("layer", "scale", "relative_scale", "threshold", "top_k", "max_sentences", "seed")
     vector = discover(
-        *model_from(flags), sentences, flags.language, sae, contrast=contrast, **{n: getattr(flags, n) for n in names}
+        *load_model(flags.model, flags.dtype, flags.device),
+        sentences,
+        flags.language,
+        sae,
+        contrast=contrast,
+        **{n: getattr(flags, n) for n in names},
     )
     print(f"{vector}\nsaved to {vector.save_pretrained(flags.output_dir)}")
     if flags.push_to_hub:

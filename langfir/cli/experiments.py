@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
-from acros.cli.options import add_device_flags, check_writable, model_from, positive
-from acros.extras import require
-from acros.judging import DEFAULT_IDENTIFIER, LanguageIdentifier
-from acros.results import Result
+from acros.loading import load_model
+from acros_common.cli.options import add_device_flags, check_writable, positive
+from acros_common.extras import require
+from acros_common.language_id import DEFAULT_IDENTIFIER, LanguageIdentifier
+from acros_common.results import Result
+from langfir.analysis.plots import plot
 from langfir.benchmark import GRIDS, PRESETS, Experiment, Grid, read_corpus
-from langfir.plots import plot
-from langfir.sae import LayerSAEs
+from langfir.sae.loading import LayerSAEs
 
 WHOLE_AXES = ("layers", "zhong_dimensions", "pca_components", "top_ks")
 
@@ -62,7 +63,7 @@ def prepare(flags: argparse.Namespace, sources: Sequence[str], judged: bool) -> 
     for folder in (flags.output_dir, cache_dir):
         check_writable(str(Path(folder, "results.json")))
     identifier, saes = LanguageIdentifier(flags.language_id) if judged else None, LayerSAEs(flags.sae, flags.sae_id)
-    model, tokenizer = model_from(flags)
+    model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
     options = {"cache_dir": cache_dir, "max_new_tokens": flags.max_new_tokens, "batch_size": flags.batch_size}
     return {name: Experiment(model, tokenizer, c, identifier, saes, **options) for name, c in corpora.items()}, grid
 

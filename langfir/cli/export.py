@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from acros.cli.dispatch import Parser
+from acros_common.cli.parser import Parser
 from langfir import SteeringVector
-from langfir.export import export_gguf
+from langfir.vector.export import export_gguf
 
 
 def main(argv: Sequence[str]) -> None:

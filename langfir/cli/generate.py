@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from acros.cli.dispatch import Parser
-from acros.cli.options import add_device_flags, model_from, positive
+from acros.loading import load_model
+from acros_common.cli.options import add_device_flags, positive
+from acros_common.cli.parser import Parser
 from langfir import SteeringVector, continue_texts
-from langfir.hooks import POSITIONS
+from langfir.vector.hooks import POSITIONS
 
 
 def main(argv: Sequence[str]) -> None:
@@ -31,5 +32,7 @@ def main(argv: Sequence[str]) -> None:
     flags.model = flags.model or vector.base_model
     rows = [vector, None] if flags.compare else [vector]
     options = {"chat": flags.chat, "positions": flags.positions, "max_new_tokens": flags.max_new_tokens}
-    steered, *plain = continue_texts(*model_from(flags), [flags.prompt] * len(rows), rows, **options)
+    steered, *plain = continue_texts(
+        *load_model(flags.model, flags.dtype, flags.device), [flags.prompt] * len(rows), rows, **options
+    )
     print(f"unsteered: {plain[0]}\n{vector.language}: {steered}" if plain else steered)

@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from acros.cli.dispatch import Parser
-from acros.cli.options import add_device_flags, add_file_flags, file_options, model_from, positive
-from acros.data import read_texts
-from langfir.sae_training import check_output_dir, train_sae, train_saes
+from acros.loading import load_model
+from acros_common.cli.options import add_device_flags, add_file_flags, file_options, positive
+from acros_common.cli.parser import Parser
+from acros_common.data import read_texts
+from langfir.sae.training import check_output_dir, train_sae, train_saes
 
 
 def main(argv: Sequence[str]) -> None:
@@ -38,8 +39,10 @@ def main(argv: Sequence[str]) -> None:
     texts = (text for turn in itertools.zip_longest(*sources) for text in turn if text)
     options = {name: getattr(flags, name) for name in ("width", "k", "max_tokens", "steps", "seed", "overwrite")}
     if folders:
-        train_saes(*model_from(flags), texts, folders, **options)
+        train_saes(*load_model(flags.model, flags.dtype, flags.device), texts, folders, **options)
         print(f"saved {len(folders)} SAEs under {flags.output_dir}; next: langfir benchmark --sae {flags.output_dir}")
         return
-    sae = train_sae(*model_from(flags), texts, flags.output_dir, layer=flags.layer, **options)
+    sae = train_sae(
+        *load_model(flags.model, flags.dtype, flags.device), texts, flags.output_dir, layer=flags.layer, **options
+    )
     print(f"saved an SAE of layer {sae.layer} to {flags.output_dir}; next: langfir discover --sae {flags.output_dir}")

@@ -3,8 +3,8 @@
 import pytest
 
 import langfir
-from acros.judging import LanguageIdentifier
 from acros.loading import load_model
+from acros_common.language_id import LanguageIdentifier
 from support.tiny import sentences
 
 pytestmark = pytest.mark.real

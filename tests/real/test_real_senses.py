@@ -6,7 +6,7 @@ import torch
 import acros
 from acros.evaluation import coinco, raganato, wordsim
 from acros.trainer import InductionArguments, InductionTrainer
-from acros.wordnet import load_wordnet
+from acros.wsd.wordnet import load_wordnet
 
 pytestmark = pytest.mark.real
 

@@ -3,7 +3,6 @@
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from accelerate.commands.config.config_args import load_config_from_file
@@ -11,9 +10,9 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from acros.cli import main
-from acros.samples import sample_path
+from acros_common.samples import sample_path
+from support.paths import EXAMPLES
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 TORCHRUN = ["torch.distributed.run", "--nproc_per_node", 2, "--master_addr", "127.0.0.1", "--master_port"]
 STREAMED = """
 import datasets, runpy, sys

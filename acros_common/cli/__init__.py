@@ -1,0 +1,1 @@
+"""What both commands share: the dispatcher, the parser and common flags."""

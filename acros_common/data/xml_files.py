@@ -1,0 +1,22 @@
+"""XML, gzipped or not, one element at a time."""
+
+from collections.abc import Iterator
+from xml.etree import ElementTree
+
+from acros_common.data.files import StrPath, open_binary
+
+
+def read_elements(path: StrPath, tag: str) -> Iterator[ElementTree.Element]:
+    """Each `tag` element in turn. External entities are never fetched, and expat bounds the expansion of others."""
+    found = False
+    with open_binary(path) as file:
+        try:
+            for _, element in ElementTree.iterparse(file):
+                if element.tag == tag:
+                    found = True
+                    yield element
+                    element.clear()
+        except (ElementTree.ParseError, EOFError) as error:
+            raise ValueError(f"{path} is not whole XML ({error}); get a fresh copy") from error
+    if not found:
+        raise ValueError(f"{path} has no <{tag}> element; check that it is the data set's own file")

@@ -1,0 +1,1 @@
+"""Run any causal language model on text: batching, losses and generation."""

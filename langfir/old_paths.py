@@ -1,0 +1,20 @@
+"""Import paths of release 0.1.0, and where their names are now. Our own code never uses the old ones."""
+
+from acros_common.aliases import Moved
+
+OLD_PATHS = {
+    "langfir.baselines": Moved("langfir.methods.baselines"),
+    "langfir.blocks": Moved("langfir.activations.layers"),
+    "langfir.cache": Moved("langfir.activations.cache"),
+    "langfir.calibration": Moved("langfir.discovery.calibration"),
+    "langfir.export": Moved("langfir.vector.export"),
+    "langfir.generation": Moved("langfir.vector.generation"),
+    "langfir.hooks": Moved("langfir.vector.hooks"),
+    "langfir.language_control": Moved("langfir.benchmark.language_control"),
+    "langfir.metrics": Moved("langfir.benchmark.metrics"),
+    "langfir.plots": Moved("langfir.analysis.plots"),
+    "langfir.positions": Moved("langfir.vector.generation_steps"),
+    "langfir.readings": Moved("langfir.activations.store"),
+    "langfir.sae_training": Moved("langfir.sae.training"),
+    "langfir.storage": Moved("langfir.vector.storage"),
+}

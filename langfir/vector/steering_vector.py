@@ -1,0 +1,177 @@
+"""A steering vector: what it adds, where, and how it came to be."""
+
+import functools
+import math
+import numbers
+import os
+import warnings
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from acros_common.languages import language_code
+from langfir.activations.layers import find_block, name_of, width_of
+from langfir.vector import storage
+from langfir.vector.hooks import Intervention, intervene
+
+OPERATORS = ("add", "gate", "overwrite")
+
+
+@dataclass(frozen=True)
+class Feature:
+    """An SAE feature that the language uses and random tokens do not."""
+
+    index: int
+    frequency: float
+    random_frequency: float
+    mean_activation: float
+    promotes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "promotes", tuple(self.promotes))
+
+
+@dataclass(frozen=True, eq=False)
+class SteeringVector:
+    """Adds `scale * unit(direction)` to the output of block `layer`. Change one with `dataclasses.replace`.
+
+    Attributes:
+        method: what made it: "custom", or one of `langfir.methods.METHODS`.
+        residual_norm: the median norm of the language's residuals at that layer; see `relative_scale`.
+        promotes: the tokens whose logits the direction raises most.
+        settings: discovery's settings, and the candidates that calibration tried.
+        operator: "add"; "gate", which adds only where `gate` fires; or "overwrite", which puts the vector's non-zero
+            values in place of the residual's.
+        gate: (n,D+1), rows of weights and a bias. It fires on a residual if any row gives more than 0.
+        license: the base model's.
+    """
+
+    direction: Tensor = field(repr=False)
+    layer: int
+    scale: float
+    language: str
+    method: str = "custom"
+    base_model: str | None = None
+    revision: str | None = None
+    model_type: str | None = None
+    residual_norm: float | None = None
+    sae: str | None = None
+    features: Sequence[Feature] = ()
+    promotes: Sequence[str] = ()
+    settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    operator: str = "add"
+    gate: Tensor | None = field(default=None, repr=False)
+    license: str | None = None
+
+    def __post_init__(self) -> None:
+        direction = torch.as_tensor(self.direction).detach().to("cpu", torch.float32, copy=True)
+        norm = direction.norm().item()
+        if direction.ndim != 1 or not 0 < norm < math.inf:
+            raise ValueError(
+                f"direction has shape {tuple(direction.shape)} and norm {norm}; give one finite, non-zero vector"
+            )
+        if not isinstance(self.layer, numbers.Integral) or self.layer < 0:
+            raise ValueError(f"layer={self.layer!r}; use a block's number, from 0")
+        if not math.isfinite(self.scale):
+            raise ValueError(f"scale={self.scale}; use a finite number")
+        if self.operator not in OPERATORS or (self.operator == "gate") != (self.gate is not None):
+            raise ValueError(
+                f"operator={self.operator!r}; use one of {', '.join(OPERATORS)}, and a gate only with gate"
+            )
+        if self.gate is not None:
+            gate = torch.as_tensor(self.gate).detach().to("cpu", torch.float32, copy=True).contiguous()
+            if gate.ndim != 2 or gate.shape[1] != len(direction) + 1 or not gate.isfinite().all():
+                raise ValueError(
+                    f"gate has shape {tuple(gate.shape)}; give finite rows of {len(direction) + 1} numbers"
+                )
+            object.__setattr__(self, "gate", gate)
+        # A unit vector is left alone, so that saving and loading change no bit.
+        object.__setattr__(self, "direction", direction if abs(norm - 1) < 1e-5 else direction / norm)
+        object.__setattr__(self, "language", language_code(self.language))
+        object.__setattr__(self, "layer", int(self.layer))
+        object.__setattr__(self, "scale", float(self.scale))
+        object.__setattr__(self, "promotes", tuple(self.promotes))
+
+    @property
+    def width(self) -> int:
+        return len(self.direction)
+
+    @property
+    def relative_scale(self) -> float | None:
+        """The scale as a share of the residual norm, which compares across layers and models."""
+        return self.scale / self.residual_norm if self.residual_norm else None
+
+    def __str__(self) -> str:
+        share = f" ({self.relative_scale:.2f} of the residual norm)" if self.relative_scale is not None else ""
+        lines = [f"{self.language}: {self.method} vector at layer {self.layer}, scale {self.scale:.4g}{share}"]
+        if self.promotes:
+            lines.append(f"  promotes {' '.join(map(repr, self.promotes))}")
+        lines += [
+            f"  feature {feature.index}: active in {feature.frequency:.0%} of sentences and "
+            f"{feature.random_frequency:.0%} of random ones, promotes {' '.join(map(repr, feature.promotes))}"
+            for feature in self.features
+        ]
+        return "\n".join(lines)
+
+    def apply(self, model: Any, positions: str = "last") -> AbstractContextManager[None]:
+        """Steer `model`, in every thread, inside a `with` block: at each step's "last" position, or at "all"."""
+        return intervene(model, [self.intervention(model)], positions, all_threads=True)
+
+    def intervention(self, model: Any, rows: Sequence[bool] | None = None) -> Intervention:
+        """This vector for `model`, once it is known to fit."""
+        find_block(model, self.layer)
+        if self.width != width_of(model):
+            raise ValueError(
+                f"the {self.language} vector has width {self.width}, but this model's residual stream has "
+                f"{width_of(model)}; use it with {self.base_model or 'its own model'}, or discover a new one"
+            )
+        name = name_of(model)
+        if name and self.base_model and name.split("/")[-1].lower() != self.base_model.split("/")[-1].lower():
+            warnings.warn(f"the {self.language} vector was made for {self.base_model}, not {name}", stacklevel=3)
+        return Intervention(self.layer, functools.partial(self._steer, self.scale * self.direction), rows)
+
+    def _steer(self, values: Tensor, hidden: Tensor) -> Tensor:
+        values = values.to(hidden)
+        if self.operator == "overwrite":
+            return torch.where(self.direction.to(hidden.device) != 0, values, hidden)
+        if self.gate is not None:
+            gate = self.gate.to(hidden.device)
+            values = values * (hidden.float() @ gate[:, :-1].T + gate[:, -1] > 0).any(-1, keepdim=True)
+        return hidden + values
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> Path:
+        """Write `<language>.safetensors`, and a card for all the folder's languages. Returns the file."""
+        return storage.save(Path(folder), self.direction, self._metadata())
+
+    def push_to_hub(self, repo_id: str, private: bool | None = None, token: str | None = None) -> str:
+        """Add this language to a Hub repository, keeping the others. Returns the commit's URL."""
+        return storage.push(repo_id, self.direction, self._metadata(), private, token)
+
+    @classmethod
+    def from_pretrained(
+        cls, source: str | os.PathLike[str], language: str | None = None, **hub_options: Any
+    ) -> "SteeringVector":
+        """Load one language from a Hub repository, a folder or a file. `language` may be left out if there is one."""
+        path = storage.locate(os.fspath(source), language, **hub_options)
+        direction, metadata = storage.read(path)
+        try:
+            features = tuple(Feature(**feature) for feature in metadata.pop("features"))
+            known = {item.name: metadata[item.name] for item in fields(cls) if item.name in metadata}
+            vector = cls(direction, features=features, **known)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{path} is a damaged steering vector ({error}); get a fresh copy") from error
+        if language is not None and vector.language != language_code(language):
+            raise ValueError(f"{path} holds a vector for {vector.language}, not {language}; ask for that language")
+        return vector
+
+    def _metadata(self) -> dict[str, Any]:
+        metadata = {**asdict(self), "width": self.width}
+        del metadata["direction"]
+        if self.operator == "add":
+            del metadata["operator"]
+        return metadata

@@ -1,0 +1,67 @@
+import runpy
+import sys
+
+import pytest
+from transformers import AutoConfig
+
+from acros.cli import main
+from acros_common.samples import sample_path
+from support.cli import printed, refusal
+from support.paths import EXAMPLES
+
+PROSE = sample_path("prose.txt")
+
+
+def test_induce_trains_refuses_to_overwrite_and_trains_on(backbone_folder, tmp_path, capsys):
+    flags = ["induce", "--data", PROSE, "--max_steps", 2, "--num-senses", 4, "--max_length", 64]
+    first = [*flags, "--model", backbone_folder, "--output_dir", tmp_path / "a"]
+    assert "eval_backbone_perplexity" in printed(main, capsys, *first)
+    assert "finished run" in refusal(main, capsys, *first)
+    assert "--init_only" in refusal(main, capsys, *first, "--init_only", "--resume_from_checkpoint", "last")
+    again = ["--model", tmp_path / "a", "--output_dir", tmp_path / "b"]
+    assert "output_mode=residual" in refusal(main, capsys, *flags, *again, "--backpack", "frozen")
+    printed(main, capsys, *flags, *again)
+    assert len(AutoConfig.from_pretrained(tmp_path / "b").training_runs) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "--data"),
+        (["--data", "missing.txt"], "missing.txt"),
+        (["--data", PROSE, "--preset", "fast"], "quick"),
+        (["--data", PROSE, "--learning_rate", "high"], "--learning_rate"),
+        (["--data", PROSE, "--bf16", "--gradient_accumulation_steps", "0"], "positive"),
+        (["--data", PROSE, "--metric_for_best_model", "accuracy"], "perplexity"),
+        (["--data", PROSE, "--no-such-flag"], "--no-such-flag"),
+        (["--data", PROSE, "--model", "./nowhere"], "no such folder"),
+        (["--data", PROSE, "--resume_from_checkpoint", "last"], "no whole checkpoint"),
+    ],
+)
+def test_bad_input_gives_one_line(flags, message, tmp_path, capsys):
+    assert message in refusal(main, capsys, "induce", "--output_dir", tmp_path, *flags)
+
+
+def test_help_lists_our_flags_and_the_trainers(capsys):
+    with pytest.raises(SystemExit):
+        main(["induce", "--help"])
+    text = capsys.readouterr().out
+    assert "--diversity_weight" in text and "--gradient_accumulation_steps" in text
+
+
+def test_the_example_runs_on_a_tiny_model(backbone_folder, tmp_path, monkeypatch, capsys):
+    flags = ["--model", str(backbone_folder), "--output_dir", str(tmp_path), "--max_steps", "2", "--num_senses", "4"]
+    monkeypatch.setattr(sys, "argv", ["run_induction.py", *flags])
+    runpy.run_path(str(EXAMPLES / "run_induction.py"))
+    text = capsys.readouterr().out
+    assert all(part in text for part in ("perplexity before", "perplexity after", "Gate", "The river bank was"))
+
+
+def test_dry_run_init_only_and_backpack(backbone_folder, tmp_path, capsys):
+    flags = ["induce", "--model", backbone_folder, "--data", PROSE, "--max_steps", 2, "--num_senses", 4, "--output_dir"]
+    assert "2 steps at" in printed(main, capsys, *flags, tmp_path / "a", "--dry-run")
+    assert "steps: 0" in printed(main, capsys, *flags, tmp_path / "a", "--init_only")
+    printed(main, capsys, *flags, tmp_path / "b", "--backpack", "continued")
+    config = AutoConfig.from_pretrained(tmp_path / "b")
+    settings = config.training_runs[0]["settings"]
+    assert (config.output_mode, settings["train_backbone"], settings["clm_weight"]) == ("backpack", True, 1)

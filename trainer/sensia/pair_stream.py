@@ -1,0 +1,26 @@
+"""Sentence pairs as an endless shuffled stream of token ids."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torch.utils.data import IterableDataset
+from transformers import PreTrainedTokenizerBase
+
+from acros_common.data.pairs import Pair
+
+
+@dataclass
+class PairStream(IterableDataset):
+    """Each pass is shuffled anew, and the stream never ends, so every process always has a full batch."""
+
+    pairs: Sequence[Pair]
+    tokenizer: PreTrainedTokenizerBase
+    seed: int = 0
+
+    def __iter__(self) -> Iterator[list[list[int]]]:
+        chance, pairs = random.Random(self.seed), list(self.pairs)
+        while True:
+            chance.shuffle(pairs)
+            for pair in pairs:
+                yield self.tokenizer(list(pair), verbose=False)["input_ids"]
