@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
 
+import langfir
 from langfir import Setting
 from langfir.activations import store
 from langfir.benchmark import GRIDS, PRESETS, Experiment, Grid, best_vectors, decoding, read_corpus, run_benchmark
