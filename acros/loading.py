@@ -9,14 +9,14 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from acros.adapters import adapter_base, merge_adapter
-from acros_common.hub import hub_options
+from acros_common.hub import hub_options, is_hub_id
 
 
 def read_config(name: str) -> Any:
     path = Path(name)
     if path.exists() and not (path / "config.json").is_file():
         raise FileNotFoundError(f"{name} has no config.json; give the folder of a saved model, or a Hub id")
-    if not path.exists() and (path.is_absolute() or name.startswith(".") or len(path.parts) > 2):
+    if not path.exists() and not is_hub_id(name, needs_owner=False):
         raise FileNotFoundError(f"no such folder: {name}; give the folder of a saved model, or a Hub id")
     try:
         return AutoConfig.from_pretrained(name, trust_remote_code=False, **hub_options(name))

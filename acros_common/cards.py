@@ -10,10 +10,8 @@ import jinja2
 from huggingface_hub import ModelCardData
 from transformers.utils import cached_file
 
-from acros_common.hub import hub_options
+from acros_common.hub import hub_options, is_hub_id
 from saving_acros import CARD_MARK, license_in
-
-HUB_ID = re.compile(r"[\w.-]+/[\w.-]+")
 
 
 def as_text(value: Any) -> str:
@@ -38,7 +36,7 @@ def license_of(source: str) -> str | None:
 def render_card(template: str, base_model: str | None, license: str | None, tags: list[str], **values: Any) -> str:
     """A card's YAML header and body. Every value that the template prints is escaped."""
     header = ModelCardData(
-        base_model=base_model if HUB_ID.fullmatch(base_model or "") else None,
+        base_model=base_model if is_hub_id(base_model or "") else None,
         license=license,
         library_name=values.pop("library_name", None),
         pipeline_tag="text-generation",

@@ -10,18 +10,38 @@ from typing import Any
 from huggingface_hub import HfApi, constants, get_session
 from huggingface_hub.errors import HfHubHTTPError
 
-_PREFIX = "hf://datasets/"
+_DATASET_PREFIX = "hf://datasets/"
+_HUB_ID = re.compile(r"(?!\.)(?P<owner>[\w.-]+/)?[\w.-]+")
+_FILE_EXTENSION = re.compile(r"\.(?!v\d+$)[a-z]\w*$", re.IGNORECASE)  # ".7" and ".v2" are versions
+
+
+def is_hub_id(source: str, *, needs_owner: bool = True, file_suffixes: tuple[str, ...] = ()) -> bool:
+    """Return whether `source` is spelled as a Hub id, and not as a path. The disk is not consulted.
+
+    Args:
+        needs_owner: Accept only "owner/name". Some models, such as "gpt2", have no owner.
+        file_suffixes: Endings that mark a mistyped file, such as ".safetensors".
+    """
+    match = _HUB_ID.fullmatch(source)
+    if match is None or source.endswith(file_suffixes):
+        return False
+    return match["owner"] is not None or not needs_owner
 
 
 def dataset_id(source: str) -> str | None:
-    """Return the dataset id that ``source`` spells, or None if it is, or is meant as, a local path."""
-    if source.startswith(_PREFIX):
-        return source.removeprefix(_PREFIX)
-    match = re.fullmatch(r"(\w[\w.-]*)/(\w[\w.-]*)", source, re.ASCII)
-    if match is None or os.path.isdir(match[1]):
+    """Return the dataset id that `source` spells, or None if it is meant as a local path.
+
+    A corpus may be a file of any kind, so any extension marks a path, and so does an owner that is a local folder.
+    The prefix "hf://datasets/" overrides both.
+    """
+    if source.startswith(_DATASET_PREFIX):
+        return source.removeprefix(_DATASET_PREFIX)
+    if not is_hub_id(source) or not source.isascii():
         return None
-    has_extension = re.search(r"\.(?!v\d+$)[a-z]\w*$", match[2], re.IGNORECASE)  # ".7" and ".v2" are versions
-    return None if has_extension else source
+    owner, name = source.split("/")
+    if os.path.isdir(owner) or name.startswith(".") or _FILE_EXTENSION.search(name):
+        return None
+    return source
 
 
 def hub_options(name: str) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
-from acros_common.cards import HUB_ID
 from acros_common.extras import require
+from acros_common.hub import is_hub_id
 from acros_common.languages import language_code
 
 CONFIDENCE = 0.5
@@ -17,7 +17,7 @@ class LanguageIdentifier:
 
     def __init__(self, source: str = DEFAULT_IDENTIFIER) -> None:
         fasttext = require("fasttext", "metrics")
-        if not Path(source).is_file() and (not HUB_ID.fullmatch(source) or source.endswith((".ftz", ".bin"))):
+        if not Path(source).is_file() and not is_hub_id(source, file_suffixes=(".ftz", ".bin")):
             raise FileNotFoundError(f"no such file: {source}; give a fastText model such as lid.176.ftz, or a Hub id")
         self.model = fasttext.load_model(source if Path(source).is_file() else hf_hub_download(source, "model.bin"))
 

@@ -9,7 +9,8 @@ from typing import Any
 from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
-from acros_common.cards import HUB_ID, license_of
+from acros_common.cards import license_of
+from acros_common.hub import is_hub_id
 
 
 def find_decoder(model: Any) -> tuple[nn.Module, nn.ModuleList]:
@@ -54,7 +55,7 @@ def name_of(model: Any) -> str | None:
 def revision_of(model: Any) -> str | None:
     """The Hub commit of the model's weights. A loaded model does not say, so it is known only if one is cached."""
     name = name_of(model) or ""
-    config = try_to_load_from_cache(name, "config.json") if HUB_ID.fullmatch(name) else None
+    config = try_to_load_from_cache(name, "config.json") if is_hub_id(name) else None
     snapshots = list(Path(config).parents[1].iterdir()) if isinstance(config, str) else []
     return snapshots[0].name if len(snapshots) == 1 else None
 

@@ -11,8 +11,8 @@ import torch
 from huggingface_hub import snapshot_download
 from torch import Tensor
 
-from acros_common.cards import HUB_ID
 from acros_common.extras import require
+from acros_common.hub import is_hub_id
 from langfir.activations.cache import fingerprint
 from langfir.activations.layers import find_block, width_of
 
@@ -158,7 +158,7 @@ def _fetch(source: str, sae_id: str | None) -> tuple[Any, str]:
         folder, name = Path(source + suffix), Path(source).resolve().name + suffix
     elif sae_id:
         return loader.from_pretrained(source, sae_id), source + suffix
-    elif HUB_ID.fullmatch(source) and not source.startswith("."):
+    elif is_hub_id(source):
         folder, name = Path(snapshot_download(source, allow_patterns=["cfg.json", "sae_weights.safetensors"])), source
     else:
         raise FileNotFoundError(f"no such folder: {source}; for an sae-lens release, give the SAE's id too (--sae_id)")

@@ -15,8 +15,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from acros_common.atomic import replacing, write_text
-from acros_common.cards import CARD_MARK, HUB_ID, render_card
-from acros_common.hub import hub_options, repo_files
+from acros_common.cards import CARD_MARK, render_card
+from acros_common.hub import hub_options, is_hub_id, repo_files
 from acros_common.languages import language_code
 from saving_acros import pushing
 
@@ -84,7 +84,7 @@ def locate(source: str, language: str | None, **options: Any) -> Path:
         return path
     if path.is_dir():
         return path / _choose(source, wanted, (file.name for file in path.iterdir()))
-    if not HUB_ID.fullmatch(source) or source.startswith(".") or source.endswith(".safetensors"):
+    if not is_hub_id(source, file_suffixes=(".safetensors",)):
         raise FileNotFoundError(f"no such file or folder: {source}; give one, or a Hub id such as you/vectors")
     if not options.get("local_files_only"):
         options |= hub_options(source)
