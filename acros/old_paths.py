@@ -25,17 +25,25 @@ OLD_PATHS = {
     "acros.data.xml_files": Moved("acros_common.data.xml_files"),
     "acros.extras": Moved("acros_common.extras"),
     "acros.geometry": Moved("acros.senses.geometry"),
-    "acros.glosses": Moved("acros.wsd.glosses"),
+    "acros.glosses": Moved(
+        "acros.wsd.glosses", Question="acros.wsd.glosses:WsdQuestion", Scores="acros.wsd.glosses:GlossScores"
+    ),
     "acros.judging": Moved("acros_common.language_id", "acros_common.repetition"),
-    "acros.pathways": Moved("acros.senses.sense_reader"),
+    "acros.pathways": Moved("acros.senses.sense_reader", PathwayReading="acros.senses.sense_reader:SenseReader"),
     "acros.plots": Moved("acros_common.figures", "acros.senses.page", "acros.evaluation.bottleneck_plot"),
     "acros.reading": Moved(
-        "acros.senses.prefix_tree", "acros.senses.checks", "acros_common.models.losses", "acros.senses.states"
+        "acros.senses.prefix_tree",
+        "acros.senses.checks",
+        "acros_common.models.losses",
+        "acros.senses.states",
+        Tree="acros.senses.prefix_tree:PrefixTree",
     ),
     "acros.results": Moved("acros_common.results"),
     "acros.samples": Moved("acros_common.samples"),
     "acros.sentences": Moved("acros.senses.sentence_vectors"),
-    "acros.shifts": Moved("acros.steering.solver"),
+    "acros.shifts": Moved(
+        "acros.steering.solver", Handles="acros.steering.solver:EditSolver", Target="acros.steering.solver:TargetTokens"
+    ),
     "acros.stats": Moved("acros.evaluation.significance"),
     "acros.trainer.estimate": Moved("acros.trainer.dry_run"),
     "acros.trainer.induction_arguments": Moved("acros.trainer.induction.arguments"),
@@ -47,5 +55,5 @@ OLD_PATHS = {
     "acros.trainer.sensia_arguments": Moved("acros.trainer.sensia.arguments"),
     "acros.trainer.shapes": Moved("acros.trainer.induction.preset_scaling"),
     "acros.wordnet": Moved("acros.wsd.wordnet"),
-    "acros.words": Moved("acros.senses.words"),
+    "acros.words": Moved("acros.senses.words", locate="acros.senses.words:tokenize_span"),
 }

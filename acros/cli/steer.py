@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from acros.cli.word_flags import add_word_flags
 from acros.loading import load_model
 from acros.senses.words import find_word
-from acros.steering.edits import SELECTORS, choose_edit
+from acros.steering import SELECTORS, choose_edit
 from acros_common.cli.options import positive
 from acros_common.cli.parser import Parser
 from acros_common.models.batching import check_lengths

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from acros.senses.prefix_tree import read_trees
-from acros.senses.sense_reader import PathwayReading, with_untrained_control
-from acros.senses.words import locate, occurrences, whole_words, word_tokens
-from acros.steering.edits import own_substitutes, select_senses
-from acros.steering.solver import Handles, NextToken, Target, Unembedding
+from acros.senses.sense_reader import SenseReader, with_untrained_control
+from acros.senses.words import occurrences, tokenize_span, whole_words, word_tokens
+from acros.steering.selectors import own_substitutes, select_senses
+from acros.steering.solver import EditSolver, NextToken, TargetTokens, Unembedding
 from acros_common.data import read_lines
 from acros_common.data.xml_files import read_elements
 from acros_common.results import Result
@@ -79,16 +79,16 @@ def evaluate(
         raise ValueError(f"none of the {len(cases)} cases has a substitute that is one token for this tokenizer")
     prompts = [PROMPT.format(sentence=case.sentence, word=case.word) for case, _ in usable]
     ends = [len(prompt) - len('" is') for prompt in prompts]
-    located = [locate(tokenizer, prompt, (end - 1, end)) for prompt, end in zip(prompts, ends, strict=True)]
+    located = [tokenize_span(tokenizer, prompt, (end - 1, end)) for prompt, end in zip(prompts, ends, strict=True)]
 
     rows: list[dict[str, Any]] = [{"id": case.id, "word": case.word, "scores": {}, "kl": {}} for case, _ in usable]
     for tree in read_trees(model, [ids for ids, _ in located], "CoInCo" if progress else None):
         for name, pathway in pathways.items():
-            reading = PathwayReading(model, pathway, tree)
+            reading = SenseReader(model, pathway, tree)
             for index, path in tree.paths.items():
                 (case, gold), anchor = usable[index], located[index][1][-1]
                 next_token = NextToken(unembedding, reading.final_state(path))
-                handles = Handles(next_token, reading.contributions(path, anchor))
+                handles = EditSolver(next_token, reading.contributions(path, anchor))
                 own, chance = own_substitutes(next_token, words, case.word), random.Random(f"{seed} {case.id}")
                 chosen = select_senses(handles, reading.senses(path[anchor]), gold, own, boost, chance)
                 shifts = _sense_edits(handles, chosen, gold, own, boost, kl_budget)
@@ -111,7 +111,7 @@ def evaluate(
 
 
 def _sense_edits(
-    handles: Handles, chosen: dict[str, int], gold: Target, own: Target, boost: float, budget: float
+    handles: EditSolver, chosen: dict[str, int], gold: TargetTokens, own: TargetTokens, boost: float, budget: float
 ) -> dict[str, Tensor]:
     boosts = (boost - 1) * torch.eye(len(handles.slopes), dtype=torch.float64)
     coefficients = {
@@ -123,12 +123,12 @@ def _sense_edits(
     return dict(zip(coefficients, handles.shift(torch.stack(list(coefficients.values()))), strict=True))
 
 
-def _edits_without_senses(next_token: NextToken, gold: Target, size: float, budget: float) -> dict[str, Tensor]:
+def _edits_without_senses(next_token: NextToken, gold: TargetTokens, size: float, budget: float) -> dict[str, Tensor]:
     """The paper's dense control, at the boost's norm and at the budget, and a bias on the substitutes' logits."""
     slopes = next_token.gradient(gold).to(next_token.weight) @ next_token.weight
     step = slopes.sign() * (torch.arange(len(slopes), device=slopes.device) == slopes.abs().argmax())
     dense, bias = (
-        Handles(next_token, step[None]),
+        EditSolver(next_token, step[None]),
         torch.zeros_like(next_token.p).index_fill(0, torch.tensor(gold.ids), 1),
     )
     return {
@@ -138,7 +138,7 @@ def _edits_without_senses(next_token: NextToken, gold: Target, size: float, budg
     }
 
 
-def gold_target(tokenizer: Any, case: Case) -> Target:
+def gold_target(tokenizer: Any, case: Case) -> TargetTokens:
     tokens = {word: word_tokens(tokenizer, word) for word in case.substitutes}
     weights = {ids[0]: float(case.substitutes[word]) for word, ids in tokens.items() if len(ids) == 1}
-    return Target(list(weights), list(weights.values()))
+    return TargetTokens(list(weights), list(weights.values()))

@@ -12,7 +12,7 @@ from typing import Any
 from acros.senses.checks import has_senses
 from acros.senses.sense_reader import with_untrained_control
 from acros.wsd.disambiguation import METHODS, check_methods, score_meanings
-from acros.wsd.glosses import Question
+from acros.wsd.glosses import WsdQuestion
 from acros.wsd.wordnet import load_wordnet
 from acros_common.data import read_lines
 from acros_common.data.xml_files import read_elements
@@ -25,7 +25,7 @@ ESCAPES = {"``": '"', "''": '"', "-LRB-": "(", "-RRB-": ")"}
 @dataclass(frozen=True)
 class Instance:
     id: str
-    question: Question
+    question: WsdQuestion
     gold: frozenset[str]
 
 
@@ -49,7 +49,7 @@ def read_instances(path: str | os.PathLike[str], wordnet: str | None = None) -> 
             meanings = lexicon.meanings(target.get("lemma", "").lower(), target.get("pos", ""))
             if not gold.get(name) or not meanings:
                 raise ValueError(f"{data}: instance {name!r} has no key in {keys.name}, or no lemma in WordNet 3.0")
-            instances.append(Instance(name, Question(text, span, meanings), gold[name]))
+            instances.append(Instance(name, WsdQuestion(text, span, meanings), gold[name]))
     return instances
 
 

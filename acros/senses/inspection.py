@@ -14,8 +14,8 @@ from tqdm.auto import tqdm
 
 from acros.senses.checks import require_senses
 from acros.senses.prefix_tree import read_trees
-from acros.senses.sense_reader import PathwayReading
-from acros.senses.words import Span, find_word, locate, whole_words
+from acros.senses.sense_reader import SenseReader
+from acros.senses.words import Span, find_word, tokenize_span, whole_words
 
 WORDS_A_BATCH = 256
 
@@ -76,10 +76,10 @@ def compare_senses(
     if isinstance(texts, str) or not texts:
         raise ValueError("texts must be a list of one or more strings")
     spans = [find_word(text, word, occurrence) for text in texts]
-    located = [locate(tokenizer, text, span) for text, span in zip(texts, spans, strict=True)]
+    located = [tokenize_span(tokenizer, text, span) for text, span in zip(texts, spans, strict=True)]
     readings, vectors = {}, {}
     for tree in read_trees(model, [ids for ids, _ in located]):
-        reading = PathwayReading(model, model.pathway, tree)
+        reading = SenseReader(model, model.pathway, tree)
         for index, path in tree.paths.items():
             tokens = located[index][1]
             readings[index] = (

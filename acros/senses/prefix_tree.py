@@ -19,7 +19,7 @@ TREE_SIZE = 512
 
 
 @dataclass(frozen=True)
-class Tree:
+class PrefixTree:
     """Sequences that share their common prefixes, and the backbone's state at each node."""
 
     ids: Tensor  # (N,)
@@ -27,7 +27,7 @@ class Tree:
     paths: dict[int, Tensor]  # a sequence's index -> its nodes (T,)
 
 
-def read_trees(model: Any, sequences: Sequence[Sequence[int]], progress: str | None = None) -> Iterator[Tree]:
+def read_trees(model: Any, sequences: Sequence[Sequence[int]], progress: str | None = None) -> Iterator[PrefixTree]:
     """Run the backbone once on each distinct prefix. The order of `sequences` changes no result."""
     check_lengths(model, sequences)
     backbone = backbone_of(model)
@@ -51,7 +51,9 @@ def read_trees(model: Any, sequences: Sequence[Sequence[int]], progress: str | N
         yield _run_tree(backbone, nodes, paths, shares)
 
 
-def _run_tree(backbone: Any, nodes: dict[tuple[int, int], int], paths: dict[int, list[int]], branches: bool) -> Tree:
+def _run_tree(
+    backbone: Any, nodes: dict[tuple[int, int], int], paths: dict[int, list[int]], branches: bool
+) -> PrefixTree:
     device = backbone.device
     ids, inputs = torch.tensor([token for _, token in nodes], device=device), {}
     if branches:
@@ -62,4 +64,4 @@ def _run_tree(backbone: Any, nodes: dict[tuple[int, int], int], paths: dict[int,
         mask = torch.from_numpy(visible).to(device)[None]
         inputs = {"attention_mask": additive_mask(mask[None], backbone.dtype), "position_ids": mask.sum(-1) - 1}
     states = head_input(backbone, input_ids=ids[None], **inputs)[0]
-    return Tree(ids, states, {index: torch.tensor(path, device=device) for index, path in paths.items()})
+    return PrefixTree(ids, states, {index: torch.tensor(path, device=device) for index, path in paths.items()})

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from acros.senses.checks import require_senses
-from acros.senses.prefix_tree import Tree
+from acros.senses.prefix_tree import PrefixTree
 from modeling_acros import SensePathway, sense_weights
 
 UNTRAINED_GATE = 0.05
@@ -28,10 +28,10 @@ def with_untrained_control(model: Any, seed: int = 0) -> dict[str, SensePathway]
     return {"model": model.pathway, "untrained": control.to(model.pathway.gate)}
 
 
-class PathwayReading:
+class SenseReader:
     """One pathway on one tree. A `path` is a sequence's nodes, and `at` and `anchor` are positions in it."""
 
-    def __init__(self, model: Any, pathway: SensePathway, tree: Tree) -> None:
+    def __init__(self, model: Any, pathway: SensePathway, tree: PrefixTree) -> None:
         self.embeddings, self.pathway, self.ids = model.get_input_embeddings(), pathway, tree.ids
         self.states = tree.states.to(pathway.gate)
         self.queries, self.keys = pathway.queries_and_keys(self.states[None])

@@ -23,7 +23,7 @@ def find_word(text: str, word: str, occurrence: int = 0) -> Span:
     return spans[occurrence]
 
 
-def locate(tokenizer: Any, text: str, span: Span) -> tuple[list[int], range]:
+def tokenize_span(tokenizer: Any, text: str, span: Span) -> tuple[list[int], range]:
     """The text's token ids, and the positions of the tokens that cover `span`."""
     encoding = tokenizer(text, return_offsets_mapping=True, verbose=False)
     covering = [i for i, (start, end) in enumerate(encoding["offset_mapping"]) if start < span[1] and end > span[0]]

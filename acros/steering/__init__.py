@@ -1,5 +1,7 @@
-"""Lexical steering (section 4.2 of the paper)."""
+"""Lexical steering: scale the senses of one word, to change which words come next (section 4.2 of the paper)."""
 
-from acros.steering.edits import SELECTORS, SenseEdit, WordChange, choose_edit
+from acros.steering.choose import choose_edit
+from acros.steering.edits import SenseEdit, WordChange
+from acros.steering.selectors import SELECTORS, own_substitutes, select_senses
 
-__all__ = ["SELECTORS", "SenseEdit", "WordChange", "choose_edit"]
+__all__ = ["SELECTORS", "SenseEdit", "WordChange", "choose_edit", "own_substitutes", "select_senses"]

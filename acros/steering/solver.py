@@ -18,7 +18,7 @@ DAMPING = 1e-4
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetTokens:
     """Tokens whose summed probability should rise, each with a weight."""
 
     ids: list[int]
@@ -49,11 +49,11 @@ class NextToken:
             return (change.to(self.weight) @ self.weight.T).cpu().double()
         return self.head(self.state + change.to(self.state)).cpu().double() - self.logits
 
-    def gain(self, shift: Tensor, target: Target) -> Tensor:
+    def gain(self, shift: Tensor, target: TargetTokens) -> Tensor:
         """The paper's delta: the change in the log of the target's weighted probability."""
         return self._mass(shift, target) - self._normaliser(shift)
 
-    def best_of(self, shifts: Tensor, *targets: Target) -> list[int]:
+    def best_of(self, shifts: Tensor, *targets: TargetTokens) -> list[int]:
         """For each target, the one of `shifts` (n,V) with the largest gain."""
         normaliser = self._normaliser(shifts)
         return [int((self._mass(shifts, target) - normaliser).argmax()) for target in targets]
@@ -62,7 +62,7 @@ class NextToken:
         """KL(before || after)."""
         return (self._normaliser(shift) - shift @ self.p).clamp_min(0)
 
-    def gradient(self, target: Target) -> Tensor:
+    def gradient(self, target: TargetTokens) -> Tensor:
         """Of the gain, in the logits: (V,)."""
         return (-self.p).index_add(0, torch.tensor(target.ids), self._within(target))
 
@@ -78,10 +78,10 @@ class NextToken:
             low, high = high, 2 * high
         return 0.0
 
-    def _mass(self, shift: Tensor, target: Target) -> Tensor:
+    def _mass(self, shift: Tensor, target: TargetTokens) -> Tensor:
         return (self._within(target).log() + shift[..., target.ids]).logsumexp(-1)
 
-    def _within(self, target: Target) -> Tensor:
+    def _within(self, target: TargetTokens) -> Tensor:
         return (self.logits[target.ids] + torch.tensor(target.weights).log()).softmax(-1)
 
     def _normaliser(self, shift: Tensor) -> Tensor:
@@ -89,7 +89,7 @@ class NextToken:
         return ((shift - top).exp_() @ self.p).log() + top[..., 0]
 
 
-class Handles:
+class EditSolver:
     """Directions (n,D) that may be added to the state, with coefficients (n,). For senses these are boosts less 1."""
 
     def __init__(self, next_token: NextToken, directions: Tensor) -> None:
@@ -108,7 +108,7 @@ class Handles:
         mean = self.slopes @ p
         return (self.slopes * p) @ self.slopes.T - mean.outer(mean)
 
-    def solve(self, target: Target, budget: float, senses: str | int = "all") -> Tensor:
+    def solve(self, target: TargetTokens, budget: float, senses: str | int = "all") -> Tensor:
         """The coefficients that raise `target` most, to first order, at a KL of `budget`.
 
         `senses` is "all", "best" for the best single one, or one's index.

@@ -8,14 +8,14 @@ from typing import Any
 
 from acros.senses.checks import require_senses
 from acros.senses.words import find_word
-from acros.wsd.glosses import GlossScorer, Question, Scores, gloss_first, word_alone, word_first
+from acros.wsd.glosses import GlossScorer, GlossScores, WsdQuestion, gloss_first, word_alone, word_first
 from acros.wsd.wordnet import Meaning, load_wordnet
 
 EVIDENCE_WEIGHT = 0.2  # of the context's evidence against the prior; chosen on SemCor by benchmarks/tune_wsd.py
 
 
 @dataclass(frozen=True)
-class Method:
+class WsdMethod:
     name: str
     uses_senses: bool
     uses_prior: bool
@@ -25,14 +25,14 @@ class Method:
 METHODS = {
     method.name: method
     for method in (
-        Method("context-prior", False, True, "context, plus WordNet's tag counts"),
-        Method("context", False, False, "how much likelier the text makes the gloss"),
-        Method("gloss-likelihood", False, False, "the gloss's mean log-probability after the text"),
-        Method("first-sense", False, True, "WordNet's order, or that of your glosses"),
-        Method("dense", False, False, "hidden states, at a probe that has seen the gloss"),
-        Method("sense-probe", True, False, "sense activations, at a probe that has seen the gloss"),
-        Method("sense-norm", True, False, "the authors' first reading, which cannot see the gloss"),
-        Method("sense-attention", True, False, "the authors' second reading: attention from later tokens"),
+        WsdMethod("context-prior", False, True, "context, plus WordNet's tag counts"),
+        WsdMethod("context", False, False, "how much likelier the text makes the gloss"),
+        WsdMethod("gloss-likelihood", False, False, "the gloss's mean log-probability after the text"),
+        WsdMethod("first-sense", False, True, "WordNet's order, or that of your glosses"),
+        WsdMethod("dense", False, False, "hidden states, at a probe that has seen the gloss"),
+        WsdMethod("sense-probe", True, False, "sense activations, at a probe that has seen the gloss"),
+        WsdMethod("sense-norm", True, False, "the authors' first reading, which cannot see the gloss"),
+        WsdMethod("sense-attention", True, False, "the authors' second reading: attention from later tokens"),
     )
 }
 DEFAULT_METHOD = "context-prior"
@@ -52,7 +52,7 @@ class RankedGloss:
     rank: int
     tied: bool
     key: str | None
-    method: Method
+    method: WsdMethod
 
 
 def disambiguate(
@@ -82,7 +82,7 @@ def disambiguate(
     else:
         meanings = [Meaning(gloss, text[slice(*span)], number=number) for number, gloss in enumerate(glosses, 1)]
     method = method or (DEFAULT_METHOD if glosses is None else "context")
-    (scores,) = score_meanings(model, tokenizer, [Question(text, span, meanings)], [method])[method]
+    (scores,) = score_meanings(model, tokenizer, [WsdQuestion(text, span, meanings)], [method])[method]
     ranked = [
         RankedGloss(m.gloss, s, 1 + sum(other > s for other in scores), scores.count(s) > 1, m.key, METHODS[method])
         for m, s in zip(meanings, scores, strict=True)
@@ -93,15 +93,15 @@ def disambiguate(
 def score_meanings(
     model: Any,
     tokenizer: Any,
-    questions: Sequence[Question],
+    questions: Sequence[WsdQuestion],
     methods: Sequence[str],
     controls: dict[str, Any] | None = None,
     progress: bool = False,
-) -> dict[str, Scores]:
+) -> dict[str, GlossScores]:
     """Each method's scores. A sense method is also run with each pathway in `controls`, as "method/control"."""
     check_methods(model, methods)
     scorer = GlossScorer(model, tokenizer, questions, progress)
-    results: dict[str, Scores] = {}
+    results: dict[str, GlossScores] = {}
     readers: dict[Callable[..., Any], dict[str, Any]] = {}  # Methods with one probe share its passes.
     for method in methods:
         if method in SENSE_PROBES:
@@ -136,5 +136,5 @@ def check_methods(model: Any, methods: Sequence[str]) -> None:
             require_senses(model)
 
 
-def _each(combine: Callable[[float, float], float], first: Scores, second: Scores) -> Scores:
+def _each(combine: Callable[[float, float], float], first: GlossScores, second: GlossScores) -> GlossScores:
     return [list(map(combine, one, other)) for one, other in zip(first, second, strict=True)]

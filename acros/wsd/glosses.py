@@ -10,20 +10,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from acros.senses.checks import backbone_of
-from acros.senses.prefix_tree import Tree, read_trees
-from acros.senses.sense_reader import PathwayReading
-from acros.senses.words import Span, locate, occurrences
+from acros.senses.prefix_tree import PrefixTree, read_trees
+from acros.senses.sense_reader import SenseReader
+from acros.senses.words import Span, occurrences, tokenize_span
 from acros.wsd.wordnet import Meaning
 from acros_common.models.losses import token_losses
 from backbone_acros import Head
 
-Scores = list[list[float]]  # for each question, for each of its meanings
+GlossScores = list[list[float]]  # for each question, for each of its meanings
 Probe = tuple[str, Span]  # a text, and the word in it that is read
 Read = Callable[[Tensor, int], Tensor]  # a tree's path, and a position in it, to a vector
 
 
 @dataclass(frozen=True)
-class Question:
+class WsdQuestion:
     """Which of `meanings` does the word at `span` have in `text`?"""
 
     text: str
@@ -61,28 +61,28 @@ def word_alone(meaning: Meaning) -> Probe:
 
 
 class GlossScorer:
-    """Scores for a list of questions. Each distinct prefix, gloss and probe goes through the backbone once."""
+    """GlossScores for a list of questions. Each distinct prefix, gloss and probe goes through the backbone once."""
 
-    def __init__(self, model: Any, tokenizer: Any, questions: Sequence[Question], progress: bool = False) -> None:
+    def __init__(self, model: Any, tokenizer: Any, questions: Sequence[WsdQuestion], progress: bool = False) -> None:
         self.model, self.tokenizer, self.questions, self.progress = model, tokenizer, questions, progress
 
     @functools.cached_property
-    def in_context(self) -> tuple[Scores, Scores]:
+    def in_context(self) -> tuple[GlossScores, GlossScores]:
         """log p(gloss | text, word) under the backbone, and each gloss's length in tokens."""
         return self._likelihoods([question.context() for question in self.questions], "Glosses in context")
 
     @functools.cached_property
-    def out_of_context(self) -> Scores:
+    def out_of_context(self) -> GlossScores:
         return self._likelihoods([None] * len(self.questions), "Glosses alone")[0]
 
     @torch.no_grad()
     def similarities(
-        self, probe_of: Callable[[Meaning], Probe], readers: dict[str, Callable[[Tree], Read]]
-    ) -> dict[str, Scores]:
+        self, probe_of: Callable[[Meaning], Probe], readers: dict[str, Callable[[PrefixTree], Read]]
+    ) -> dict[str, GlossScores]:
         """For each reader, the cosine between its vector in the question's text and in each meaning's probe."""
         probes = {probe_of(meaning) for question in self.questions for meaning in question.meanings}
         distinct = sorted(probes | {(question.text, question.span) for question in self.questions})
-        located = [locate(self.tokenizer, *probe) for probe in distinct]
+        located = [tokenize_span(self.tokenizer, *probe) for probe in distinct]
         vectors: dict[str, dict[Probe, Tensor]] = {name: {} for name in readers}
         for tree in self._trees((ids for ids, _ in located), "Probes"):
             for name, reader in readers.items():
@@ -94,21 +94,21 @@ class GlossScorer:
             for name, of in vectors.items()
         }
 
-    def sense_reader(self, pathway: Any, reading: str) -> Callable[[Tree], Read]:
-        return lambda tree: getattr(PathwayReading(self.model, pathway, tree), reading)
+    def sense_reader(self, pathway: Any, reading: str) -> Callable[[PrefixTree], Read]:
+        return lambda tree: getattr(SenseReader(self.model, pathway, tree), reading)
 
     @staticmethod
-    def dense_reader(tree: Tree) -> Read:
+    def dense_reader(tree: PrefixTree) -> Read:
         return lambda path, at: tree.states[path[at]]
 
-    def _likelihoods(self, contexts: Sequence[str | None], label: str) -> tuple[Scores, Scores]:
+    def _likelihoods(self, contexts: Sequence[str | None], label: str) -> tuple[GlossScores, GlossScores]:
         asked = [
             [(gloss_prompt(meaning, context), meaning.gloss) for meaning in question.meanings]
             for question, context in zip(self.questions, contexts, strict=True)
         ]
         distinct = sorted({pair for pairs in asked for pair in pairs})
         located = [
-            locate(self.tokenizer, f"{prompt} {gloss}", (len(prompt), len(prompt) + 1 + len(gloss)))
+            tokenize_span(self.tokenizer, f"{prompt} {gloss}", (len(prompt), len(prompt) + 1 + len(gloss)))
             for prompt, gloss in distinct
         ]
         head, found = Head(backbone_of(self.model)), {}
@@ -125,5 +125,5 @@ class GlossScorer:
         likelihoods, lengths = ([[found[pair][part] for pair in pairs] for pairs in asked] for part in (0, 1))
         return likelihoods, lengths
 
-    def _trees(self, sequences: Iterable[list[int]], label: str) -> Iterable[Tree]:
+    def _trees(self, sequences: Iterable[list[int]], label: str) -> Iterable[PrefixTree]:
         return read_trees(self.model, list(sequences), label if self.progress else None)

@@ -4,7 +4,7 @@ import torch
 import acros
 from acros.senses.page import senses_page
 from acros.senses.sense_reader import with_untrained_control
-from acros.senses.words import locate, whole_words
+from acros.senses.words import tokenize_span, whole_words
 from support.tiny import tiny_acros, tiny_backbone
 
 TEXT = "The xylophone by the other xylophone <b>fell</b>"
@@ -15,7 +15,7 @@ TEXT = "The xylophone by the other xylophone <b>fell</b>"
 def test_readings_and_neighbours_are_those_of_the_forward_pass(mode, occurrence, span, tokenizer):
     model = tiny_acros(output_mode=mode)
     result = acros.inspect_senses(model, tokenizer, TEXT, "xylophone", occurrence)
-    ids, tokens = locate(tokenizer, TEXT, span)
+    ids, tokens = tokenize_span(tokenizer, TEXT, span)
     output, at = model(torch.tensor([ids]), output_senses=True), tokens[-1]
     words = {i: word for i, word in whole_words(tokenizer).items() if word.islower() and len(word) > 2}
     vocabulary = model.senses_of(torch.tensor(list(words)))

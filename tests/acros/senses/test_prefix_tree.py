@@ -7,7 +7,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import acros
 from acros.senses import prefix_tree as reading
-from acros.senses.words import find_word, locate, whole_words, word_tokens
+from acros.senses.words import find_word, tokenize_span, whole_words, word_tokens
 from support.tiny import tiny_backbone
 
 
@@ -56,7 +56,7 @@ def test_words_are_found_whole_in_any_case():
 
 
 def test_tokens_of_words(tokenizer):
-    ids, tokens = locate(tokenizer, "One xylophone, please", (4, 13))
+    ids, tokens = tokenize_span(tokenizer, "One xylophone, please", (4, 13))
     assert len(tokens) > 1 and tokenizer.decode(ids[tokens.start : tokens.stop]).strip() == "xylophone"
     assert tokenizer.decode(word_tokens(tokenizer, "xylophone")) == " xylophone"
     words = whole_words(tokenizer)

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 import acros
-from acros.steering.edits import SELECTORS
+from acros.steering import SELECTORS
 from acros_common.models.batching import pad
 from support.tiny import tiny_acros, with_lora
 

@@ -8,7 +8,7 @@ import torch
 import acros
 from acros.wsd import wordnet as wordnet_module
 from acros.wsd.disambiguation import EVIDENCE_WEIGHT, METHODS
-from acros.wsd.glosses import Question, gloss_prompt
+from acros.wsd.glosses import WsdQuestion, gloss_prompt
 from acros.wsd.wordnet import Meaning, load_wordnet
 from support.tiny import tiny_acros, tiny_backbone
 
@@ -55,7 +55,7 @@ def test_methods_use_the_senses_exactly_when_they_say_so(method, tokenizer):
 
 def test_a_repeated_word_is_asked_about_in_its_own_part_of_the_text():
     text = "We sat on the bank, then robbed the bank in town."
-    contexts = [Question(text, span, []).context() for span in ((14, 18), (36, 40))]
+    contexts = [WsdQuestion(text, span, []).context() for span in ((14, 18), (36, 40))]
     assert contexts == ["We sat on the bank, then robbed the", ", then robbed the bank in town."]
 
 
