@@ -18,7 +18,7 @@ from langfir.benchmark.decoding import translate
 from langfir.benchmark.metrics import Score, score
 from langfir.methods.equations import NoDirection
 from langfir.methods.table import UNSTEERED, WITH_SAE, Setting, vector_from
-from langfir.sae.loading import LayerSAEs
+from langfir.sae import LayerSAEs
 from langfir.vector.steering_vector import SteeringVector
 
 PROMPT = "Translate an English sentence into a target language. English: {source} Target language:"

@@ -13,7 +13,7 @@ from acros_common.language_id import DEFAULT_IDENTIFIER, LanguageIdentifier
 from acros_common.results import Result
 from langfir.analysis.plots import plot
 from langfir.benchmark import GRIDS, PRESETS, Experiment, Grid, read_corpus
-from langfir.sae.loading import LayerSAEs
+from langfir.sae import LayerSAEs
 
 WHOLE_AXES = ("layers", "zhong_dimensions", "pca_components", "top_ks")
 

@@ -6,7 +6,7 @@ import torch
 from langfir import analysis
 from langfir.analysis.ablation import ablate
 from langfir.benchmark import Experiment, Splits
-from langfir.sae.loading import LayerSAEs
+from langfir.sae import LayerSAEs
 from support.saes import axis_sae
 from support.tiny import tiny_backbone, tiny_tokenizer
 

@@ -10,7 +10,7 @@ from langfir.benchmark import GRIDS, PRESETS, Experiment, Grid, best_vectors, de
 from langfir.benchmark import experiment as experiment_module
 from langfir.benchmark.experiment import PROMPT
 from langfir.benchmark.metrics import first_line
-from langfir.sae.loading import LayerSAEs
+from langfir.sae import LayerSAEs
 from support.saes import axis_sae
 from support.tiny import sentences, tiny_acros, tiny_backbone, tiny_tokenizer, tiny_vector
 
