@@ -9,6 +9,7 @@ from acros.steering import SELECTORS, choose_edit
 from acros_common.cli.options import positive
 from acros_common.cli.parser import Parser
 from acros_common.models.batching import check_lengths
+from acros_common.models.generation import generate_tokens
 
 
 def main(argv: Sequence[str]) -> None:
@@ -31,13 +32,12 @@ def main(argv: Sequence[str]) -> None:
         name: getattr(flags, name) for name in ("toward", "kl_budget", "senses", "boost", "selector", "occurrence")
     }
     edit = choose_edit(model, tokenizer, flags.prompt, flags.word, **options)
-    inputs = tokenizer(flags.prompt, return_tensors="pt").to(model.device)
-
-    check_lengths(model, inputs["input_ids"], flags.max_new_tokens)
+    sequences = [tokenizer(flags.prompt)["input_ids"]]
+    check_lengths(model, sequences, flags.max_new_tokens)
 
     def continuation() -> str:
-        greedy = {"max_new_tokens": flags.max_new_tokens, "do_sample": False, "pad_token_id": tokenizer.eos_token_id}
-        return tokenizer.decode(model.generate(**inputs, **greedy)[0, inputs["input_ids"].shape[1] :])
+        new_tokens = generate_tokens(model, tokenizer, sequences, max_new_tokens=flags.max_new_tokens)
+        return tokenizer.decode(new_tokens[0])
 
     print(f"{edit}\nbefore: {continuation()!r}")
     with edit.apply(model):

@@ -13,7 +13,8 @@ from tqdm.auto import tqdm
 from acros_common.data.records import read_columns
 from acros_common.extras import require
 from acros_common.languages import language_code
-from acros_common.models.batching import context_length, pad, similar_lengths
+from acros_common.models.batching import context_length, similar_lengths
+from acros_common.models.generation import generate_tokens
 from acros_common.repetition import ngrams, repetition
 from acros_common.results import Result
 
@@ -88,10 +89,11 @@ def evaluate(
         raise ValueError(f"max_new_tokens={max_new_tokens} leaves this model no room for the article; lower it")
     starts = tokenizer([f"{before}: {text.strip()}" for text, _ in articles], verbose=False)["input_ids"]
     prompts, outputs = [start[:room] + ending for start in starts], [""] * len(articles)
-    greedy = {"do_sample": False, "num_beams": 1, "use_cache": True, "pad_token_id": tokenizer.eos_token_id}
+    greedy = {"num_beams": 1, "use_cache": True, "pad_token_id": tokenizer.eos_token_id}
     for batch in tqdm(list(similar_lengths(prompts, TOKENS_A_BATCH)), "Summaries", disable=not progress, leave=False):
-        inputs = pad([prompts[index] for index in batch], model.device, "left")
-        new = model.generate(**inputs, max_new_tokens=max_new_tokens, **greedy)[:, inputs["input_ids"].shape[1] :]
+        new = generate_tokens(
+            model, tokenizer, [prompts[index] for index in batch], max_new_tokens=max_new_tokens, **greedy
+        )
         for index, output in zip(batch, tokenizer.batch_decode(new, skip_special_tokens=True), strict=True):
             outputs[index] = output.strip()
     return score(articles, outputs)

@@ -13,6 +13,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from acros_common.models.batching import check_lengths, pad
+from acros_common.models.generation import PLAIN_GREEDY, end_tokens
 from backbone_acros import CACHE_NAME
 from cache_acros import cache_among
 from langfir.activations.residuals import evaluating
@@ -51,8 +52,7 @@ class _Prompts:
 
     def __init__(self, model: Any, tokenizer: Any, sequences: Sequence[Sequence[int]]) -> None:
         self.model, self.tokenizer, self.inputs = model, tokenizer, pad(sequences, model.device, "left")
-        ends = model.generation_config.eos_token_id
-        self.ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        self.ends = end_tokens(model, tokenizer)
         cache = cache_among(dict(self._generate(None, 1, **{k: v[:, :-1] for k, v in self.inputs.items()})))
         # A recurrent model's state cannot be shared out, so it reads each prompt again and runs in one stage.
         self.cache = cache if type(cache) is DynamicCache and getattr(cache, "is_croppable", True) else None
@@ -83,8 +83,7 @@ class _Prompts:
         return first_line(text), end is not None or "\n" in text.lstrip()
 
     def _generate(self, vectors: Any, new_tokens: int, **inputs: Any) -> Any:
-        # Plain greedy decoding, whatever the model's own generation config asks for.
-        greedy = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
-        inputs.update(greedy, use_cache=True, return_dict_in_generate=True, pad_token_id=self.tokenizer.eos_token_id)
+        inputs.update(PLAIN_GREEDY, use_cache=True, return_dict_in_generate=True)
+        inputs["pad_token_id"] = self.tokenizer.eos_token_id
         with evaluating(self.model):
             return generate(self.model, vectors, **inputs, max_new_tokens=new_tokens)
