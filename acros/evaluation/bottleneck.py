@@ -25,7 +25,7 @@ def evaluate(model: Any, tokenizer: Any, texts: Iterable[str], tokens: int = 10_
     if count < 2:
         raise ValueError("the text has fewer than two tokens; give about 10,000")
     batches = read_states(backbone_of(model), sequences, "States" if progress else None)
-    states = torch.cat([s["model"][inputs["attention_mask"].bool()].cpu().double() for _, inputs, s in batches])
+    states = torch.cat([batch.states["model"][batch.mask.bool()].cpu().double() for batch in batches])
     variances = torch.linalg.svdvals(states - states.mean(0)).square()
     kept = (variances.cumsum(0) / variances.sum()).tolist()
     figures = {

@@ -33,8 +33,8 @@ def evaluate(model: Any, tokenizer: Any, facts: Sequence[tuple[str, str]], progr
         raise ValueError(f"none of the {len(facts)} answers is one token for this tokenizer")
     sequences = tokenizer([facts[row["id"]][0].rstrip() for row in rows], verbose=False)["input_ids"]
     head, systems = Head(backbone_of(model)), []
-    for batch, inputs, states in read_states(model, sequences, "LAMA" if progress else None):
-        last, systems = inputs["attention_mask"].sum(1) - 1, list(states)
+    for batch, _, mask, states, _ in read_states(model, sequences, "LAMA" if progress else None):
+        last, systems = mask.sum(1) - 1, list(states)
         for system, state in states.items():
             for index, logits in zip(batch, head(state[range(len(batch)), last]), strict=True):
                 if logits.isnan().any():

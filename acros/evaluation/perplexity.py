@@ -6,7 +6,7 @@ from typing import Any
 
 from acros.senses.checks import backbone_of
 from acros.senses.states import read_states
-from acros_common.models.losses import token_losses
+from acros_common.models.losses import sentence_losses
 from acros_common.results import Result
 from backbone_acros import Head
 
@@ -20,11 +20,10 @@ def evaluate(model: Any, tokenizer: Any, texts: Sequence[str], progress: bool = 
     if not rows:
         raise ValueError("no text has two tokens or more; give sentences")
     head, sequences = Head(backbone_of(model)), [encoded[row["id"]] for row in rows]
-    for batch, inputs, states in read_states(model, sequences, "Perplexity" if progress else None):
-        labelled = inputs["attention_mask"][:, 1:].bool()
-        for system, state in states.items():
-            losses = token_losses(head, state[:, :-1][labelled], inputs["input_ids"][:, 1:][labelled])
-            for index, part in zip(batch, losses.split(labelled.sum(1).tolist()), strict=True):
+    for batch in read_states(model, sequences, "Perplexity" if progress else None):
+        for system, states in batch.states.items():
+            losses = sentence_losses(head, states, batch.token_ids, batch.mask)
+            for index, part in zip(batch.indices, losses, strict=True):
                 rows[index]["scores"][system] = part.sum().item()
     tokens = sum(row["tokens"] for row in rows)
     metrics = {

@@ -8,16 +8,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
+from torch.nn.utils.rnn import pad_sequence
 
 from acros.evaluation.significance import average
 from acros.senses.checks import backbone_of, has_senses
 from acros.senses.sentence_vectors import context_vectors, sense_vectors
+from acros.senses.states import read_states
 from acros_common.data.pairs import Pair
-from acros_common.models.batching import check_lengths, pad, similar_lengths
-from acros_common.models.losses import token_losses
+from acros_common.models.batching import check_lengths
+from acros_common.models.losses import sentence_losses
 from acros_common.results import Result
-from backbone_acros import Head, head_input
+from backbone_acros import Head
 
 SIDES = ("source", "target")
 TOKENS_A_PASS = 512
@@ -58,21 +59,16 @@ def evaluate(
 def _read(model: Any, sequences: Sequence[Sequence[int]], progress: str | None) -> dict[str, Tensor]:
     """Each sentence's vectors (P,D) and summed loss (P,)."""
     head, parts = Head(backbone_of(model)), []
-    batches = list(similar_lengths(sequences, TOKENS_A_PASS))
-    for batch in tqdm(batches, progress, disable=not progress, leave=False):
-        inputs, part = pad([sequences[index] for index in batch], model.device), {}
-        mask = inputs["attention_mask"]
-        if has_senses(model):
-            output = model(**inputs, use_cache=False, output_states=True, logits_to_keep=1)
-            states, part["sense"] = output.final_states, sense_vectors(model.pathway, output, mask)
-        else:
-            states = head_input(model, **inputs)
-        labelled = mask[:, 1:].bool()
-        losses = torch.zeros_like(labelled, dtype=torch.float32)
-        if labelled.any():
-            losses[labelled] = token_losses(head, states[:, :-1][labelled], inputs["input_ids"][:, 1:][labelled])
-        parts.append({**part, "context": context_vectors(states, mask), "loss": losses.sum(1)})
-    order = torch.tensor([index for batch in batches for index in batch]).argsort()
+    indices = []
+    for batch in read_states(model, sequences, progress, TOKENS_A_PASS):
+        states = batch.states["model"]
+        losses = sentence_losses(head, states, batch.token_ids, batch.mask)
+        part = {"context": context_vectors(states, batch.mask), "loss": pad_sequence(list(losses), True).sum(1)}
+        if batch.output is not None:
+            part["sense"] = sense_vectors(model.pathway, batch.output, batch.mask)
+        parts.append(part)
+        indices += batch.indices
+    order = torch.tensor(indices).argsort()
     return {name: torch.cat([part[name] for part in parts]).cpu()[order] for name in parts[0]}
 
 

@@ -16,12 +16,12 @@ def evaluate(model: Any, tokenizer: Any, texts: Sequence[str], progress: bool = 
     """Means over the tokens of `texts`. `overlap`, the mean absolute cosine, shows senses that cancel in the mean."""
     pathways, sequences = with_untrained_control(model), tokenizer(list(texts), verbose=False)["input_ids"]
     rows: list[dict[str, Any]] = [{"id": i, "length": len(ids), "scores": {}} for i, ids in enumerate(sequences)]
-    for batch, inputs, states in read_states(model, sequences, "Senses" if progress else None):
-        real = inputs["attention_mask"].bool()
+    for batch, token_ids, mask, states, _ in read_states(model, sequences, "Senses" if progress else None):
+        real = mask.bool()
         base, final = states["backbone"][real].float(), states["model"][real].float()
         added = final - base if model.config.output_mode == "residual" else final
         figures = {"model/contribution_ratio": added.norm(dim=-1) / base.norm(dim=-1)}
-        tokens, inverse = inputs["input_ids"][real].unique(return_inverse=True)
+        tokens, inverse = token_ids[real].unique(return_inverse=True)
         for system, pathway in pathways.items():
             cosines = sense_cosines(pathway.sense_network(model.get_input_embeddings()(tokens)))
             figures[f"{system}/separation"] = mean_over_pairs(cosines)[inverse]

@@ -1,27 +1,51 @@
-"""Run a model on many texts and keep its last states, not its logits."""
+"""Run a model on many texts and keep its last states, not its logits.
+
+Shapes: B batch, T tokens, D width.
+"""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
+from transformers import PreTrainedModel
 
 from acros.senses.checks import has_senses
-from acros_common.models.batching import check_lengths, pad, similar_lengths
+from acros_common.models.batching import TOKENS_A_BATCH, check_lengths, pad, similar_lengths
 from backbone_acros import head_input
+from modeling_acros import AcrosOutput
+
+
+class StateBatch(NamedTuple):
+    """One forward pass over sequences of similar lengths, padded on the right."""
+
+    indices: list[int]  # of its rows among all the sequences
+    token_ids: Tensor  # (B,T)
+    mask: Tensor  # (B,T), 0 at padding
+    states: dict[str, Tensor]  # The head's input (B,T,D) in the "model" and, if that has senses, in its "backbone".
+    output: AcrosOutput | None  # None for a plain decoder
 
 
 @torch.no_grad()
 def read_states(
-    model: Any, sequences: Sequence[Sequence[int]], progress: str | None = None
-) -> Iterator[tuple[list[int], dict[str, Tensor], dict[str, Tensor]]]:
-    """For each batch: its indices, its inputs, and the head's input (B,T,D) of the "model" and of its "backbone"."""
+    model: PreTrainedModel,
+    sequences: Sequence[Sequence[int]],
+    progress: str | None = None,
+    batch_tokens: int = TOKENS_A_BATCH,
+) -> Iterator[StateBatch]:
+    """Yield the last states of `sequences`, longest first, in batches of about `batch_tokens` tokens.
+
+    `model` is an ACROS model or a plain decoder. `progress` is the label of a progress bar, or None for no bar.
+    """
     check_lengths(model, sequences)
-    for batch in tqdm(list(similar_lengths(sequences)), progress, disable=not progress, leave=False):
-        inputs = pad([sequences[index] for index in batch], model.device)
+    batches = list(similar_lengths(sequences, batch_tokens))
+    for indices in tqdm(batches, progress, disable=not progress, leave=False):
+        inputs = pad([sequences[index] for index in indices], model.device)
         if has_senses(model):
             output = model(**inputs, use_cache=False, output_states=True, logits_to_keep=1)
-            yield batch, inputs, {"model": output.final_states, "backbone": output.base_states}
+            states = {"model": output.final_states, "backbone": output.base_states}
         else:
-            yield batch, inputs, {"model": head_input(model, **inputs)}
+            output = None
+            states = {"model": head_input(model, **inputs)}
+        yield StateBatch(indices, inputs["input_ids"], inputs["attention_mask"], states, output)

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from acros.senses.checks import backbone_of
 from acros.senses.states import read_states
-from acros_common.models.losses import token_losses
+from acros_common.models.losses import sentence_losses
 from acros_common.results import Result
 from backbone_acros import Head
 from langfir.activations.residuals import OUTLIER, evaluating, tokenize
@@ -60,11 +60,10 @@ def _loss(experiment: Experiment, language: str, *intervention: object) -> float
     sequences = tokenize(model, experiment.tokenizer, [target for _, target in experiment.corpus[language].test])
     key = "loss", sequences, intervention
     if experiment.cache.get(key) is None:
-        losses = []
+        head = Head(backbone_of(model))
+        losses: list[Tensor] = []
         with evaluating(model):
-            for _, inputs, states in read_states(model, sequences):
-                labelled = inputs["attention_mask"][:, 1:].bool()
-                labels = inputs["input_ids"][:, 1:][labelled]
-                losses.append(token_losses(Head(backbone_of(model)), states["model"][:, :-1][labelled], labels))
+            for batch in read_states(model, sequences):
+                losses += sentence_losses(head, batch.states["model"], batch.token_ids, batch.mask)
         experiment.cache.put(key, {"loss": torch.cat(losses).mean().item()})
     return experiment.cache.get(key)["loss"]

@@ -23,7 +23,7 @@ from acros.trainer.induction.preset_scaling import fit_to_shape
 from acros.trainer.losses import clm_loss
 from acros_common.data import read_texts
 from acros_common.models.batching import context_length
-from acros_common.models.losses import position_blocks, token_losses
+from acros_common.models.losses import position_blocks, sentence_losses
 from backbone_acros import Head, head_input
 
 CARD_SETTINGS = (
@@ -123,11 +123,13 @@ class InductionTrainer(PathwayTrainer):
     def prediction_step(self, model: nn.Module, inputs: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         """For each row: the summed losses of the model and of its backbone, and the count of labels."""
         inputs = self._prepare_inputs(inputs)
-        output, labelled, labels = self._states(model, inputs)
+        output, labelled, _ = self._states(model, inputs)
+        labels = inputs["labels"]
+        scored = labels != IGNORE
+        ours = sentence_losses(self.model.logits_of, output.final_states, labels, scored)
+        teachers = sentence_losses(self.teacher_logits_of, self._teacher_states(output, inputs), labels, scored)
+        sums = torch.stack([torch.stack(both, 1).sum(0) for both in zip(ours, teachers, strict=True)])
         counts = labelled.sum(1)
-        ours = token_losses(self.model.logits_of, output.final_states[labelled], labels)
-        teachers = token_losses(self.teacher_logits_of, self._teacher_states(output, inputs)[labelled], labels)
-        sums = torch.stack([row.sum(0) for row in torch.stack([ours, teachers], 1).split(counts.tolist())])
         return sums[:, 0].sum() / counts.sum(), sums, counts
 
     def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
