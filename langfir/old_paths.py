@@ -4,7 +4,7 @@ from acros_common.aliases import Moved
 
 OLD_PATHS = {
     "langfir.baselines": Moved("langfir.methods.baselines"),
-    "langfir.blocks": Moved("langfir.activations.layers"),
+    "langfir.blocks": Moved("langfir.activations.layers", "langfir.activations.identity"),
     "langfir.cache": Moved("langfir.activations.cache"),
     "langfir.calibration": Moved("langfir.discovery.calibration"),
     "langfir.export": Moved("langfir.vector.export"),
@@ -14,7 +14,11 @@ OLD_PATHS = {
     "langfir.metrics": Moved("langfir.benchmark.metrics"),
     "langfir.plots": Moved("langfir.analysis.plots"),
     "langfir.positions": Moved("langfir.vector.generation_steps"),
-    "langfir.readings": Moved("langfir.activations.store"),
+    "langfir.readings": Moved(
+        "langfir.activations.store",
+        Readings="langfir.activations.store:ActivationStore",
+        Texts="langfir.activations.store:TextSet",
+    ),
     "langfir.sae_training": Moved("langfir.sae.training"),
-    "langfir.storage": Moved("langfir.vector.storage"),
+    "langfir.storage": Moved("langfir.vector.storage", "langfir.vector.file_format"),
 }

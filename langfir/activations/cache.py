@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -12,47 +11,62 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from acros_common.atomic import replacing, write_text
+from acros_common.json_types import JsonObject
 
 VERSION = 1  # Raise it when the same settings would give another result.
 
 
 def fingerprint(module: nn.Module) -> str:
-    """Of every weight, since a name may come to mean another model."""
+    """Return a hash of every weight, since a name may come to mean another model."""
     digest = hashlib.sha1(usedforsecurity=False)
     for name, tensor in module.state_dict().items():
         digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
-        digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        raw = tensor.detach().cpu().contiguous().flatten().view(torch.uint8)
+        digest.update(raw.numpy().data)
     return digest.hexdigest()
 
 
 class Cache:
-    """A key is anything that JSON can hold. With no folder, work is kept in memory. A damaged entry is missing."""
+    """Dictionaries of tensors, or of JSON values, in `folder`; with no folder, in memory.
 
-    def __init__(self, folder: str | os.PathLike[str] | None = None, *scope: Any) -> None:
-        self.folder, self.scope = None if folder is None else Path(folder), scope
-        self.kept: dict[str, Any] = {}
+    A key is anything that JSON can hold, and `scope` is part of every key. A damaged entry counts as missing.
+    """
 
-    def get(self, key: Any) -> Any:
+    def __init__(self, folder: str | os.PathLike[str] | None = None, *scope: object) -> None:
+        self.folder = None if folder is None else Path(folder)
+        self.scope = scope
+        self.in_memory: dict[str, JsonObject] = {}
+
+    def get(self, key: object) -> JsonObject | None:
+        """Return what was put under `key`, or None."""
         name = self._name(key)
         if self.folder is None:
-            return self.kept.get(name)
+            return self.in_memory.get(name)
+        tensors = self.folder / f"{name}.safetensors"
         try:
-            tensors = self.folder / f"{name}.safetensors"
-            return load_file(tensors) if tensors.exists() else json.loads((self.folder / f"{name}.json").read_bytes())
+            if tensors.exists():
+                return load_file(tensors)
+            return json.loads((self.folder / f"{name}.json").read_bytes())
         except (OSError, ValueError, SafetensorError):
             return None
 
-    def put(self, key: Any, value: dict[str, Any]) -> None:
-        """`value` holds tensors alone, or none."""
+    def __getitem__(self, key: object) -> JsonObject:
+        value = self.get(key)
+        if value is None:
+            raise FileNotFoundError(f"an entry of the cache in {self.folder} was removed during the run; run again")
+        return value
+
+    def put(self, key: object, value: JsonObject) -> None:
+        """Keep `value`, which holds either tensors alone or none."""
         name = self._name(key)
         if self.folder is None:
-            self.kept[name] = value
+            self.in_memory[name] = value
         elif all(isinstance(item, Tensor) for item in value.values()):
             with replacing(self.folder / f"{name}.safetensors") as scratch:
                 save_file(value, scratch)
         else:
             write_text(self.folder / f"{name}.json", json.dumps(value, ensure_ascii=False))
 
-    def _name(self, key: Any) -> str:
+    def _name(self, key: object) -> str:
         text = json.dumps([VERSION, self.scope, key], sort_keys=True, default=str)
         return hashlib.sha256(text.encode()).hexdigest()[:32]

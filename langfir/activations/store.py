@@ -3,77 +3,105 @@
 Shapes: S sentences, N tokens, D width.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from langfir.activations.cache import Cache
-from langfir.activations.residuals import Residuals, random_sequences, read_residuals, tokenize
+from langfir.activations.residuals import Residuals, read_residuals
+from langfir.activations.tokens import random_sequences, tokenize
 
 TOKENS_KEPT = 1024
 
 
-class Texts(NamedTuple):
+class TextSet(NamedTuple):
     """The "target" sentences, their "source" translations, or "random" tokens `length` times as long."""
 
-    side: str
+    side: Literal["target", "source", "random"]
     seed: int = 0
     length: float = 1.0
 
 
-TARGET, SOURCE = Texts("target"), Texts("source")
+TARGET = TextSet("target")
+SOURCE = TextSet("source")
 
 
-class Summary(NamedTuple):
-    """Of some texts at one layer."""
+class LayerSummary(NamedTuple):
+    """A set of texts at one layer."""
 
-    means: Tensor  # (S,D)
-    tokens: Tensor  # (N,D), an even sample
-    norm: Tensor  # the tokens' median
+    means: Tensor  # (S,D), each sentence's mean residual
+    tokens: Tensor  # (N,D), an even sample of the tokens' residuals
+    norm: Tensor  # the tokens' median norm
     spread: Tensor  # their median distance from their mean
 
     @classmethod
-    def of(cls, residuals: Residuals) -> "Summary":
-        sample = residuals.tokens[:: 1 + (len(residuals.tokens) - 1) // TOKENS_KEPT].clone()
-        return cls(residuals.means(), sample, *map(torch.tensor, (residuals.median_norm(), residuals.median_spread())))
+    def of(cls, residuals: Residuals, tokens_kept: int | None) -> "LayerSummary":
+        """Summarise `residuals`, with at most `tokens_kept` of their tokens, or all."""
+        stride = 1 + (len(residuals.tokens) - 1) // tokens_kept if tokens_kept else 1
+        return cls(
+            means=residuals.means(),
+            tokens=residuals.tokens[::stride].clone(),
+            norm=torch.tensor(residuals.median_norm()),
+            spread=torch.tensor(residuals.median_spread()),
+        )
 
 
-class Readings:
+class ActivationStore:
+    """Reads a language's activations when they are first asked for, and keeps them in `cache`.
+
+    Args:
+        target: sentences of the language.
+        source: sentences of the language to steer away from, for the methods that contrast two.
+        cache: where activations are kept; by default in memory.
+        progress: a label for progress bars; None shows none.
+        tokens_kept: the most token residuals to keep of each set of texts at each layer; None keeps all.
+    """
+
     def __init__(
         self,
-        model: Any,
-        tokenizer: Any,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
         target: Sequence[str],
         source: Sequence[str] = (),
         cache: Cache | None = None,
         progress: str | None = None,
+        tokens_kept: int | None = TOKENS_KEPT,
     ) -> None:
-        self.model, self.tokenizer, self.cache, self.progress = model, tokenizer, cache or Cache(), progress
+        self.model = model
+        self.tokenizer = tokenizer
+        self.cache = cache or Cache()
+        self.progress = progress
+        self.tokens_kept = tokens_kept
         self.sequences = {TARGET: tokenize(model, tokenizer, target)}
         if source:
             self.sequences[SOURCE] = tokenize(model, tokenizer, source)
 
-    def prepare(self, needs: Iterable[tuple[Texts, int]]) -> None:
-        """Read what is missing of `needs`, with one pass over each set of texts."""
-        missing: dict[Texts, list[int]] = {}
+    def prepare(self, needs: Iterable[tuple[TextSet, int]]) -> None:
+        """Read what is missing of `needs`, pairs of texts and a layer, with one pass over each set of texts."""
+        missing: dict[TextSet, list[int]] = defaultdict(list)
         for texts, layer in sorted(set(needs)):
             if self.cache.get(self._key(texts, layer)) is None:
-                missing.setdefault(texts, []).append(layer)
+                missing[texts].append(layer)
+
         for texts, layers in missing.items():
             label = self.progress and f"{self.progress}: reading {texts.side} text"
-            for layer, residuals in read_residuals(self.model, self.tokenizer, self._ids(texts), layers, label).items():
-                self.cache.put(self._key(texts, layer), Summary.of(residuals)._asdict())
+            by_layer = read_residuals(self.model, self.tokenizer, self._token_ids(texts), layers, label)
+            for layer, residuals in by_layer.items():
+                self.cache.put(self._key(texts, layer), LayerSummary.of(residuals, self.tokens_kept)._asdict())
 
-    def at(self, texts: Texts, layer: int) -> Summary:
+    def at(self, texts: TextSet, layer: int) -> LayerSummary:
+        """Return the activations of `texts` at `layer`, reading them if need be."""
         self.prepare([(texts, layer)])
-        return Summary(**self.cache.get(self._key(texts, layer)))
+        return LayerSummary(**self.cache[self._key(texts, layer)])
 
-    def _key(self, texts: Texts, layer: int) -> Any:
-        return "activations", self._ids(texts), layer
+    def _key(self, texts: TextSet, layer: int) -> object:
+        return "activations", self._token_ids(texts), layer
 
-    def _ids(self, texts: Texts) -> list[list[int]]:
+    def _token_ids(self, texts: TextSet) -> list[list[int]]:
         if texts == SOURCE and texts not in self.sequences:
             raise ValueError("this method contrasts two languages; give the source language's sentences too")
         if texts not in self.sequences:

@@ -17,8 +17,9 @@ from acros.senses.states import read_states
 from acros_common.models.losses import sentence_losses
 from acros_common.results import Result
 from backbone_acros import Head
-from langfir.activations.residuals import OUTLIER, evaluating, tokenize
+from langfir.activations.residuals import OUTLIER_NORM_RATIO, evaluating
 from langfir.activations.store import TARGET
+from langfir.activations.tokens import tokenize
 from langfir.analysis.features import Encodings, read_layers
 from langfir.analysis.points import Point, as_result
 from langfir.benchmark.experiment import Experiment
@@ -46,7 +47,7 @@ def directional_ablation(
         plain, change = _loss(experiment, language), None
         if features:
             directions = experiment.saes.at(layer, experiment.model).directions(features)
-            largest = OUTLIER * experiment.readings[ablated].at(TARGET, layer).norm.item()
+            largest = OUTLIER_NORM_RATIO * experiment.activations[ablated].at(TARGET, layer).norm.item()
             removal = Intervention(layer, functools.partial(ablate, directions, largest))
             with intervene(experiment.model, [removal], "all"):
                 change = _loss(experiment, language, layer, directions.tolist(), round(largest)) - plain

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from acros_common.results import Result
-from langfir.activations.store import TARGET, Texts
+from langfir.activations.store import TARGET, TextSet
 from langfir.analysis.points import Point, as_result
 from langfir.benchmark.experiment import Experiment
 from langfir.methods.equations import NoDirection, frequent, specific_features
@@ -16,15 +16,15 @@ from langfir.methods.equations import NoDirection, frequent, specific_features
 SAMPLE_SIZES = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000)
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 RANKS = 10
-RANDOM = Texts("random")
+RANDOM = TextSet("random")
 
 
 class Encodings:
     """A language's sentences, and their random counterparts, in one layer's SAE: two of (S,F)."""
 
     def __init__(self, experiment: Experiment, language: str, layer: int) -> None:
-        sae, readings = experiment.saes.at(layer, experiment.model), experiment.readings[language]
-        self.own, self.chance = (sae.encode(readings.at(texts, layer).means) for texts in (TARGET, RANDOM))
+        sae, activations = experiment.saes.at(layer, experiment.model), experiment.activations[language]
+        self.own, self.chance = (sae.encode(activations.at(texts, layer).means) for texts in (TARGET, RANDOM))
 
     def specific(self, threshold: float) -> list[int]:
         """Strongest first."""
@@ -46,8 +46,8 @@ class Encodings:
 
 
 def read_layers(experiment: Experiment, layers: Sequence[int]) -> None:
-    for readings in experiment.readings.values():
-        readings.prepare((texts, layer) for texts in (TARGET, RANDOM) for layer in layers)
+    for activations in experiment.activations.values():
+        activations.prepare((texts, layer) for texts in (TARGET, RANDOM) for layer in layers)
 
 
 def feature_counts(experiment: Experiment, layer: int, layers: Sequence[int], threshold: float = 0.8) -> Result:

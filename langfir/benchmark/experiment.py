@@ -11,13 +11,13 @@ from tqdm.auto import tqdm
 from acros_common.language_id import LanguageIdentifier
 from acros_common.languages import language_code, language_name
 from langfir.activations.cache import Cache, fingerprint
-from langfir.activations.residuals import tokenize
-from langfir.activations.store import Readings
+from langfir.activations.store import ActivationStore
+from langfir.activations.tokens import tokenize
 from langfir.benchmark.corpora import Splits
 from langfir.benchmark.decoding import translate
 from langfir.benchmark.metrics import Score, score
+from langfir.methods import UNSTEERED, WITH_SAE, Setting, vector_from
 from langfir.methods.equations import NoDirection
-from langfir.methods.table import UNSTEERED, WITH_SAE, Setting, vector_from
 from langfir.sae import LayerSAEs
 from langfir.vector.steering_vector import SteeringVector
 
@@ -50,8 +50,8 @@ class Experiment:
         config = sorted(str(item) for item in configs if item[0] not in ("_name_or_path", "transformers_version"))
         probe = tokenize(model, tokenizer, [PROMPT])
         self.cache = Cache(cache_dir, *([fingerprint(model), config, probe] if cache_dir else ()))
-        self.readings = {
-            language: Readings(
+        self.activations = {
+            language: ActivationStore(
                 model,
                 tokenizer,
                 [target for _, target in splits.construction],
@@ -66,20 +66,20 @@ class Experiment:
         """The same experiment and cache, on some of its languages."""
         part = copy.copy(self)
         part.corpus = {code: self.corpus[code] for code in map(language_code, languages)}
-        part.readings = {code: self.readings[code] for code in part.corpus}
+        part.activations = {code: self.activations[code] for code in part.corpus}
         return part
 
     def vector(self, setting: Setting, language: str) -> SteeringVector | None:
         if setting.method in UNSTEERED:
             return None
         sae = self.saes.at(setting.layer, self.model) if setting.method in WITH_SAE else None
-        return vector_from(self.readings[language], language, setting, sae)
+        return vector_from(self.activations[language], language, setting, sae)
 
     def cells(self, settings: Sequence[Setting], language: str, split: str) -> dict[Setting, Cell]:
         """A setting that finds no direction has empty outputs, which score 0."""
         keys = {setting: self._key(setting, language, split) for setting in settings}
         missing = [setting for setting in keys if self.cache.get(keys[setting]) is None]
-        self.readings[language].prepare(
+        self.activations[language].prepare(
             need for s in missing if s.method not in UNSTEERED for need in s.needs(self.model)
         )
         # By prompts, and then by effect: many settings give one vector, as top_k does beyond the features found.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from langfir.activations.layers import find_block, layer_at, width_of
-from langfir.methods.table import OVERWRITING, UNSTEERED, WITH_SAE, Setting
+from langfir.methods import OVERWRITING, UNSTEERED, WITH_SAE, Setting
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 
 from acros_common.languages import language_code
 from acros_common.results import Result
-from langfir.activations.layers import identity_of, name_of
+from langfir.activations.identity import identity_of, name_of
 from langfir.benchmark.experiment import Experiment
 from langfir.benchmark.grid import GRIDS, Grid
 from langfir.benchmark.metrics import Score
-from langfir.methods.table import METHODS, UNSTEERED, WITH_SAE, Setting
+from langfir.methods import METHODS, UNSTEERED, WITH_SAE, Setting
 from langfir.vector.steering_vector import SteeringVector
 
 TUNING_LANGUAGES = ("zh", "es", "fr", "de")

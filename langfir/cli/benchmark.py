@@ -8,7 +8,7 @@ from acros_common.cli.parser import Parser
 from langfir.benchmark import LANGUAGES, best_vectors, markdown_report, run_benchmark
 from langfir.benchmark.report import figure_table
 from langfir.cli.experiments import add_experiment_flags, prepare, save
-from langfir.methods.table import METHODS, WITH_SAE
+from langfir.methods import METHODS, WITH_SAE
 
 
 def main(argv: Sequence[str]) -> None:

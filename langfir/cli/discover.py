@@ -1,5 +1,6 @@
 """Make a steering vector from about 100 sentences of one language."""
 
+import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,9 +10,48 @@ from acros_common.cli.parser import Parser
 from acros_common.data import read_texts
 from acros_common.languages import language_code
 from langfir import discover, load_sae
+from langfir.vector.file_format import file_name
 
 
 def main(argv: Sequence[str]) -> None:
+    flags = _parser().parse_args(argv)
+    _check_output(flags)
+    sentences = read_texts(flags.data, **file_options(flags))
+    contrast = read_texts(flags.contrast, **file_options(flags)) if flags.contrast else None
+    sae = load_sae(flags.sae, flags.sae_id, flags.layer) if flags.sae else None
+
+    model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
+    vector = discover(
+        model,
+        tokenizer,
+        sentences,
+        flags.language,
+        sae,
+        flags.layer,
+        flags.scale,
+        relative_scale=flags.relative_scale,
+        contrast=contrast,
+        threshold=flags.threshold,
+        top_k=flags.top_k,
+        max_sentences=flags.max_sentences,
+        seed=flags.seed,
+    )
+    path = vector.save_pretrained(flags.output_dir)
+    print(f"{vector}\nsaved to {path}")
+    if flags.push_to_hub:
+        url = vector.push_to_hub(flags.push_to_hub)
+        print(f"pushed: {url}")
+
+
+def _check_output(flags: argparse.Namespace) -> None:
+    path = Path(flags.output_dir, file_name(language_code(flags.language)))
+    if path.parent.is_file():
+        raise NotADirectoryError(f"{path.parent} is a file; give a folder")
+    if path.exists() and not flags.overwrite:
+        raise FileExistsError(f"{path} exists; give another --output_dir, or --overwrite")
+
+
+def _parser() -> Parser:
     parser = Parser(prog="langfir discover", description=__doc__)
     parser.add_argument("--model", required=True, help="A decoder's Hub id or folder.")
     parser.add_argument("--data", required=True, help="A file with a sentence a line, a table, or a Hub dataset.")
@@ -31,25 +71,4 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--seed", type=int, default=0, help="For the random tokens and the held-out sentences.")
     add_file_flags(parser)
     add_device_flags(parser)
-    flags = parser.parse_args(argv)
-
-    target = Path(flags.output_dir, f"{language_code(flags.language)}.safetensors")
-    if target.parent.is_file():
-        raise NotADirectoryError(f"{target.parent} is a file; give a folder")
-    if target.exists() and not flags.overwrite:
-        raise FileExistsError(f"{target} exists; give another --output_dir, or --overwrite")
-    sentences = read_texts(flags.data, **file_options(flags))
-    contrast = read_texts(flags.contrast, **file_options(flags)) if flags.contrast else None
-    sae = load_sae(flags.sae, flags.sae_id, flags.layer) if flags.sae else None
-    names = ("layer", "scale", "relative_scale", "threshold", "top_k", "max_sentences", "seed")
-    vector = discover(
-        *load_model(flags.model, flags.dtype, flags.device),
-        sentences,
-        flags.language,
-        sae,
-        contrast=contrast,
-        **{n: getattr(flags, n) for n in names},
-    )
-    print(f"{vector}\nsaved to {vector.save_pretrained(flags.output_dir)}")
-    if flags.push_to_hub:
-        print(f"pushed: {vector.push_to_hub(flags.push_to_hub)}")
+    return parser

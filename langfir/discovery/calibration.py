@@ -5,105 +5,127 @@ spelling resembles the user's sentences, from 0 (no more than those openings' la
 what the user's held-out sentences do). Repetition takes the score away, since too large a scale gives loops.
 """
 
-import math
+import itertools
 import statistics
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
+
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.data import read_rows
+from acros_common.json_types import JsonObject
 from acros_common.repetition import repetition
 from acros_common.samples import sample_path
+from langfir.discovery.spelling import Spelling
+from langfir.vector import SteeringVector
 from langfir.vector.generation import continue_texts
-from langfir.vector.steering_vector import SteeringVector
 
-DEPTHS = (0.5, 0.6, 0.7, 0.8)
-# Of the residuals' spread about their mean. In some families the norm itself is mostly a constant.
-SCALE_SHARES = (0.3, 0.5, 0.75, 1.05, 1.5)
-FINALISTS, NUDGES = 2, (0.85, 1.0, 1.2)
-GLANCE, LONGER_LOOK = (4, 20), (16, 40)  # openings, new tokens
-ENOUGH = 0.35  # of held-out text's resemblance. Asking for more buys accents and repetition with a larger scale.
-ONSET = 1 / 3  # of a layer's best score
+
+class Round(NamedTuple):
+    """One look at some candidates: each continues `prompts` openings for `new_tokens`."""
+
+    label: str
+    prompts: int
+    new_tokens: int
+
+
+GLANCE = Round("Trying layers and scales", prompts=4, new_tokens=20)
+FINAL = Round("Refining the best", prompts=16, new_tokens=40)
+FINALIST_LAYERS = 2
+SCALE_NUDGES = (0.85, 1.0, 1.2)
+# Of held-out text's resemblance. Asking for more buys accents and repetition with a larger scale.
+ENOUGH_RESEMBLANCE = 0.35
+WORKING_SHARE = 1 / 3  # of a layer's best score
 OPENING_WORDS = 6
-SAMPLE_LANGUAGES = ("en", "es", "fr", "de", "id")
-
-Scores = dict[SteeringVector, float]
-
-
-class Spelling:
-    """How much more a text's character trigrams are like one set of sentences than like another."""
-
-    def __init__(self, own: Sequence[str], other: Sequence[str]) -> None:
-        self.own, self.other = (Counter(gram for text in texts for gram in _trigrams(text)) for texts in (own, other))
-        self.sizes = self.own.total(), self.other.total()
-
-    def __call__(self, text: str) -> float:
-        """The mean log ratio of frequencies. Each trigram counts once, so a loop gains nothing."""
-        floor = 1 / min(self.sizes)
-        ratios = [
-            math.log((self.own[gram] / self.sizes[0] + floor) / (self.other[gram] / self.sizes[1] + floor))
-            for gram in set(_trigrams(text))
-        ]
-        return statistics.fmean(ratios) if ratios else -math.inf
+BATCH_SIZE = 96
+NON_ENGLISH_COLUMNS = ("es", "fr", "de", "id")
 
 
 def choose(
-    model: Any,
-    tokenizer: Any,
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
     candidates: Sequence[SteeringVector],
     sentences: Sequence[str],
     held_out: Sequence[str],
     free_scale: bool,
     progress: bool,
-) -> tuple[SteeringVector, list[dict[str, Any]]]:
-    """The best candidate, and all that were tried. The candidates were made from `sentences`, not `held_out`."""
-    foreign = _foreign_sentences(candidates[0].language)
-    spelling = Spelling(sentences, foreign)
-    own_level = max(ENOUGH * statistics.fmean(map(spelling, held_out)), 1e-6)
+) -> tuple[SteeringVector, list[JsonObject]]:
+    """Return the best candidate, and a row for each that was tried. They were made from `sentences`, not `held_out`."""
+    trial = _Trial(model, tokenizer, candidates[0].language, sentences, held_out, progress)
+    glance = trial.scores(candidates, GLANCE)
+    nudges = SCALE_NUDGES if free_scale else [1]
+    finalists = [replace(vector, scale=vector.scale * nudge) for vector in _gentlest(glance) for nudge in nudges]
+    final = trial.scores(finalists, FINAL)
+    best = max(final, key=lambda vector: final[vector])
+    return best, _rows(glance, finalist=False) + _rows(final, finalist=True)
 
-    def score(text: str) -> float:
-        looping = repetition(tokenizer.encode(text, add_special_tokens=False))
-        return min(max(spelling(text) / own_level, 0), 1) * max(1 - 2 * looping, 0)
 
-    openings = iter(" ".join(sentence.split()[:OPENING_WORDS]) for sentence in foreign)
-    table: list[dict[str, Any]] = []
+class _Trial:
+    """Scores candidates, in each round on openings that no earlier round has used."""
 
-    def measure(vectors: Sequence[SteeringVector], count: int, new_tokens: int, finalist: bool) -> Scores:
-        prompts, rows = [next(openings) for _ in range(count)], [vector for vector in vectors for _ in range(count)]
-        label = ("Refining the best" if finalist else "Trying layers and scales") if progress else None
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        language: str,
+        sentences: Sequence[str],
+        held_out: Sequence[str],
+        progress: bool,
+    ) -> None:
+        self.model = model
+        self.tokenizer = tokenizer
+        self.progress = progress
+        foreign = _foreign_sentences(language)
+        self.openings = (" ".join(sentence.split()[:OPENING_WORDS]) for sentence in foreign)
+        self.spelling = Spelling(sentences, foreign)
+        self.enough = max(ENOUGH_RESEMBLANCE * statistics.fmean(map(self.spelling, held_out)), 1e-6)
+
+    def scores(self, vectors: Sequence[SteeringVector], look: Round) -> dict[SteeringVector, float]:
+        prompts = list(itertools.islice(self.openings, look.prompts))
+        rows = [vector for vector in vectors for _ in prompts]
         texts = continue_texts(
-            model, tokenizer, prompts * len(vectors), rows, batch_size=96, max_new_tokens=new_tokens, progress=label
+            self.model,
+            self.tokenizer,
+            prompts * len(vectors),
+            rows,
+            batch_size=BATCH_SIZE,
+            max_new_tokens=look.new_tokens,
+            progress=look.label if self.progress else None,
         )
-        scores = {v: statistics.fmean(map(score, texts[i * count : (i + 1) * count])) for i, v in enumerate(vectors)}
-        table.extend(
-            {"layer": v.layer, "scale": v.scale, "score": round(scores[v], 3), "finalist": finalist} for v in vectors
-        )
-        return scores
+        scores: dict[SteeringVector, list[float]] = {vector: [] for vector in vectors}
+        for vector, text in zip(rows, texts, strict=True):
+            scores[vector].append(self._score(text))
+        return {vector: statistics.fmean(each) for vector, each in scores.items()}
 
-    glance = measure(candidates, *GLANCE, finalist=False)
-    scales = NUDGES if free_scale else [1]
-    nearby = [replace(onset, scale=onset.scale * nudge) for onset in _onsets(glance) for nudge in scales]
-    scores = measure(nearby, *LONGER_LOOK, finalist=True)
-    return max(scores, key=scores.__getitem__), table
+    def _score(self, text: str) -> float:
+        resemblance = min(max(self.spelling(text) / self.enough, 0), 1)
+        looping = repetition(self.tokenizer.encode(text, add_special_tokens=False))
+        return resemblance * max(1 - 2 * looping, 0)
 
 
-def _onsets(scores: Scores) -> list[SteeringVector]:
-    """At each of the best layers, the smallest scale that works. A glance is too short to see larger ones loop."""
-    best: dict[int, float] = {}
-    for vector, score in sorted(scores.items(), key=lambda item: -item[1]):
-        best.setdefault(vector.layer, score)
-    working = sorted((v for v in scores if scores[v] >= ONSET * best[v.layer]), key=lambda vector: vector.scale)
-    return [next(vector for vector in working if vector.layer == layer) for layer in list(best)[:FINALISTS]]
+def _gentlest(scores: dict[SteeringVector, float]) -> list[SteeringVector]:
+    """Return the smallest scale that works at each of the best layers. A glance cannot see larger ones loop."""
+    best_at_layer: dict[int, float] = {}
+    for vector in sorted(scores, key=lambda vector: -scores[vector]):
+        best_at_layer.setdefault(vector.layer, scores[vector])
+
+    gentlest = []
+    for layer, best in itertools.islice(best_at_layer.items(), FINALIST_LAYERS):
+        working = [vector for vector in scores if vector.layer == layer and scores[vector] >= WORKING_SHARE * best]
+        gentlest.append(min(working, key=lambda vector: vector.scale))
+    return gentlest
 
 
-def _trigrams(text: str) -> list[str]:
-    line = f" {' '.join(text.lower().split())} "
-    return [line[start : start + 3] for start in range(len(line) - 2)]
+def _rows(scores: dict[SteeringVector, float], finalist: bool) -> list[JsonObject]:
+    return [
+        {"layer": vector.layer, "scale": vector.scale, "score": round(score, 3), "finalist": finalist}
+        for vector, score in scores.items()
+    ]
 
 
 def _foreign_sentences(language: str) -> list[str]:
-    """English from the embedded sample; when steering into English, its other languages."""
-    columns = SAMPLE_LANGUAGES[1:] if language.partition("-")[0] == "en" else SAMPLE_LANGUAGES[:1]
+    """Return English from the embedded sample; when steering into English, its other languages in turn."""
+    columns = NON_ENGLISH_COLUMNS if language.partition("-")[0] == "en" else ("en",)
     rows = read_rows(sample_path("sentences.tsv"), [(column,) for column in columns])
     return [row.values[number % len(columns)] for number, row in enumerate(rows)]

@@ -1,5 +1,7 @@
-"""From activations to a vector: LangFIR's equations, and the baselines."""
+"""From activations to a vector: LangFIR's equations and the baselines, behind one table."""
 
-from langfir.methods.table import METHODS, Setting, make_vector
+from langfir.methods.making import make_vector, vector_from
+from langfir.methods.setting import Setting
+from langfir.methods.table import METHODS, OVERWRITING, UNSTEERED, WITH_SAE
 
-__all__ = ["METHODS", "Setting", "make_vector"]
+__all__ = ["METHODS", "OVERWRITING", "UNSTEERED", "WITH_SAE", "Setting", "make_vector", "vector_from"]

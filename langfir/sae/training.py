@@ -12,8 +12,10 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from acros_common.data import read_texts
 from acros_common.extras import require
 from acros_common.samples import sample_path
-from langfir.activations.layers import find_block, layer_at, name_of
-from langfir.activations.residuals import read_residuals, tokenize
+from langfir.activations.identity import name_of
+from langfir.activations.layers import find_block, layer_at
+from langfir.activations.residuals import read_residuals
+from langfir.activations.tokens import tokenize
 from langfir.sae.loading import CONFIG_FILE, load_sae
 from langfir.sae.residual_sae import ResidualSAE
 from saving_acros import replacing_files

@@ -8,7 +8,7 @@ from langfir.vector.steering_vector import SteeringVector
 
 
 def export_gguf(vector: SteeringVector, path: str | os.PathLike[str]) -> None:
-    """For `llama-cli --control-vector`. llama.cpp adds it at every position, so the scale goes into the tensor."""
+    """Write a file for `llama-cli --control-vector`, which adds it at every position. The scale is in the tensor."""
     if vector.operator != "add":
         raise ValueError(
             f"a control vector can only add, and this {vector.method} vector's operator is {vector.operator!r}; "

@@ -1,4 +1,7 @@
-"""A steering vector: what it adds, where, and how it came to be."""
+"""A steering vector: what it adds, where, and how it came to be.
+
+Shapes: B batch, T tokens, D width.
+"""
 
 import functools
 import math
@@ -13,10 +16,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel
 
+from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
-from langfir.activations.layers import find_block, name_of, width_of
-from langfir.vector import storage
+from langfir.activations.identity import name_of
+from langfir.activations.layers import find_block, width_of
+from langfir.vector import file_format, storage
 from langfir.vector.hooks import Intervention, intervene
 
 OPERATORS = ("add", "gate", "overwrite")
@@ -24,7 +30,13 @@ OPERATORS = ("add", "gate", "overwrite")
 
 @dataclass(frozen=True)
 class Feature:
-    """An SAE feature that the language uses and random tokens do not."""
+    """An SAE feature that the language uses and random tokens do not.
+
+    Attributes:
+        frequency, random_frequency: the shares of the sentences, and of the random sequences, in which it is active.
+        mean_activation: over the sentences; its weight in the direction.
+        promotes: the tokens whose logits it raises most.
+    """
 
     index: int
     frequency: float
@@ -34,6 +46,12 @@ class Feature:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "promotes", tuple(self.promotes))
+
+    def __str__(self) -> str:
+        return (
+            f"feature {self.index}: active in {self.frequency:.0%} of sentences and "
+            f"{self.random_frequency:.0%} of random ones, promotes {_quoted(self.promotes)}"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +67,11 @@ class SteeringVector:
             values in place of the residual's.
         gate: (n,D+1), rows of weights and a bias. It fires on a residual if any row gives more than 0.
         license: the base model's.
+
+    Example:
+        >>> german = SteeringVector.from_pretrained("you/vectors", language="de")
+        >>> with german.apply(model):
+        ...     model.generate(**inputs)
     """
 
     direction: Tensor = field(repr=False)
@@ -63,18 +86,13 @@ class SteeringVector:
     sae: str | None = None
     features: Sequence[Feature] = ()
     promotes: Sequence[str] = ()
-    settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    settings: JsonObject = field(default_factory=dict, repr=False)
     operator: str = "add"
     gate: Tensor | None = field(default=None, repr=False)
     license: str | None = None
 
     def __post_init__(self) -> None:
-        direction = torch.as_tensor(self.direction).detach().to("cpu", torch.float32, copy=True)
-        norm = direction.norm().item()
-        if direction.ndim != 1 or not 0 < norm < math.inf:
-            raise ValueError(
-                f"direction has shape {tuple(direction.shape)} and norm {norm}; give one finite, non-zero vector"
-            )
+        direction = _unit(self.direction)
         if not isinstance(self.layer, numbers.Integral) or self.layer < 0:
             raise ValueError(f"layer={self.layer!r}; use a block's number, from 0")
         if not math.isfinite(self.scale):
@@ -83,22 +101,20 @@ class SteeringVector:
             raise ValueError(
                 f"operator={self.operator!r}; use one of {', '.join(OPERATORS)}, and a gate only with gate"
             )
-        if self.gate is not None:
-            gate = torch.as_tensor(self.gate).detach().to("cpu", torch.float32, copy=True).contiguous()
-            if gate.ndim != 2 or gate.shape[1] != len(direction) + 1 or not gate.isfinite().all():
-                raise ValueError(
-                    f"gate has shape {tuple(gate.shape)}; give finite rows of {len(direction) + 1} numbers"
-                )
-            object.__setattr__(self, "gate", gate)
-        # A unit vector is left alone, so that saving and loading change no bit.
-        object.__setattr__(self, "direction", direction if abs(norm - 1) < 1e-5 else direction / norm)
-        object.__setattr__(self, "language", language_code(self.language))
-        object.__setattr__(self, "layer", int(self.layer))
-        object.__setattr__(self, "scale", float(self.scale))
-        object.__setattr__(self, "promotes", tuple(self.promotes))
+        normalised = {
+            "direction": direction,
+            "gate": None if self.gate is None else _checked_gate(self.gate, len(direction)),
+            "language": language_code(self.language),
+            "layer": int(self.layer),
+            "scale": float(self.scale),
+            "promotes": tuple(self.promotes),
+        }
+        for name, value in normalised.items():
+            object.__setattr__(self, name, value)  # The class is frozen.
 
     @property
     def width(self) -> int:
+        """The width of the residual stream that it fits."""
         return len(self.direction)
 
     @property
@@ -107,23 +123,23 @@ class SteeringVector:
         return self.scale / self.residual_norm if self.residual_norm else None
 
     def __str__(self) -> str:
-        share = f" ({self.relative_scale:.2f} of the residual norm)" if self.relative_scale is not None else ""
+        share = "" if self.relative_scale is None else f" ({self.relative_scale:.2f} of the residual norm)"
         lines = [f"{self.language}: {self.method} vector at layer {self.layer}, scale {self.scale:.4g}{share}"]
         if self.promotes:
-            lines.append(f"  promotes {' '.join(map(repr, self.promotes))}")
-        lines += [
-            f"  feature {feature.index}: active in {feature.frequency:.0%} of sentences and "
-            f"{feature.random_frequency:.0%} of random ones, promotes {' '.join(map(repr, feature.promotes))}"
-            for feature in self.features
-        ]
+            lines.append(f"  promotes {_quoted(self.promotes)}")
+        lines += [f"  {feature}" for feature in self.features]
         return "\n".join(lines)
 
-    def apply(self, model: Any, positions: str = "last") -> AbstractContextManager[None]:
+    def apply(self, model: PreTrainedModel, positions: str = "last") -> AbstractContextManager[None]:
         """Steer `model`, in every thread, inside a `with` block: at each step's "last" position, or at "all"."""
         return intervene(model, [self.intervention(model)], positions, all_threads=True)
 
-    def intervention(self, model: Any, rows: Sequence[bool] | None = None) -> Intervention:
-        """This vector for `model`, once it is known to fit."""
+    def intervention(self, model: PreTrainedModel, rows: Sequence[bool] | None = None) -> Intervention:
+        """Return this vector's change to `model`, for the prompts in `rows` or for all, once it is known to fit."""
+        self._check_fits(model)
+        return Intervention(self.layer, functools.partial(self._steer, self.scale * self.direction), rows)
+
+    def _check_fits(self, model: PreTrainedModel) -> None:
         find_block(model, self.layer)
         if self.width != width_of(model):
             raise ValueError(
@@ -131,9 +147,8 @@ class SteeringVector:
                 f"{width_of(model)}; use it with {self.base_model or 'its own model'}, or discover a new one"
             )
         name = name_of(model)
-        if name and self.base_model and name.split("/")[-1].lower() != self.base_model.split("/")[-1].lower():
-            warnings.warn(f"the {self.language} vector was made for {self.base_model}, not {name}", stacklevel=3)
-        return Intervention(self.layer, functools.partial(self._steer, self.scale * self.direction), rows)
+        if name and self.base_model and _without_owner(name) != _without_owner(self.base_model):
+            warnings.warn(f"the {self.language} vector was made for {self.base_model}, not {name}", stacklevel=4)
 
     def _steer(self, values: Tensor, hidden: Tensor) -> Tensor:
         values = values.to(hidden)
@@ -141,37 +156,66 @@ class SteeringVector:
             return torch.where(self.direction.to(hidden.device) != 0, values, hidden)
         if self.gate is not None:
             gate = self.gate.to(hidden.device)
-            values = values * (hidden.float() @ gate[:, :-1].T + gate[:, -1] > 0).any(-1, keepdim=True)
+            scores = hidden.float() @ gate[:, :-1].T + gate[:, -1]
+            values = values * (scores > 0).any(-1, keepdim=True)
         return hidden + values
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> Path:
-        """Write `<language>.safetensors`, and a card for all the folder's languages. Returns the file."""
-        return storage.save(Path(folder), self.direction, self._metadata())
+        """Write `<language>.safetensors`, and a card for all the folder's languages. Return the file."""
+        return storage.save(Path(folder), self._stored_fields())
 
     def push_to_hub(self, repo_id: str, private: bool | None = None, token: str | None = None) -> str:
-        """Add this language to a Hub repository, keeping the others. Returns the commit's URL."""
-        return storage.push(repo_id, self.direction, self._metadata(), private, token)
+        """Add this language to a Hub repository, keeping the others. Return the commit's URL."""
+        return storage.push(repo_id, self._stored_fields(), private, token)
 
     @classmethod
     def from_pretrained(
         cls, source: str | os.PathLike[str], language: str | None = None, **hub_options: Any
     ) -> "SteeringVector":
         """Load one language from a Hub repository, a folder or a file. `language` may be left out if there is one."""
-        path = storage.locate(os.fspath(source), language, **hub_options)
-        direction, metadata = storage.read(path)
+        path = storage.find_file(os.fspath(source), language, **hub_options)
+        stored = file_format.read(path)
         try:
-            features = tuple(Feature(**feature) for feature in metadata.pop("features"))
-            known = {item.name: metadata[item.name] for item in fields(cls) if item.name in metadata}
-            vector = cls(direction, features=features, **known)
+            stored["features"] = tuple(Feature(**feature) for feature in stored["features"])
+            vector = cls(**{item.name: stored[item.name] for item in fields(cls) if item.name in stored})
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is a damaged steering vector ({error}); get a fresh copy") from error
         if language is not None and vector.language != language_code(language):
             raise ValueError(f"{path} holds a vector for {vector.language}, not {language}; ask for that language")
         return vector
 
-    def _metadata(self) -> dict[str, Any]:
-        metadata = {**asdict(self), "width": self.width}
-        del metadata["direction"]
+    def _stored_fields(self) -> JsonObject:
+        stored = {**asdict(self), "width": self.width}
         if self.operator == "add":
-            del metadata["operator"]
-        return metadata
+            del stored["operator"]
+        return stored
+
+
+def _own_copy(values: Tensor) -> Tensor:
+    return torch.as_tensor(values).detach().to("cpu", torch.float32, copy=True).contiguous()
+
+
+def _unit(direction: Tensor) -> Tensor:
+    direction = _own_copy(direction)
+    norm = direction.norm().item()
+    if direction.ndim != 1 or not 0 < norm < math.inf:
+        raise ValueError(
+            f"direction has shape {tuple(direction.shape)} and norm {norm}; give one finite, non-zero vector"
+        )
+    # A unit vector is left alone, so that saving and loading change no bit.
+    return direction if abs(norm - 1) < 1e-5 else direction / norm
+
+
+def _checked_gate(gate: Tensor, width: int) -> Tensor:
+    gate = _own_copy(gate)
+    if gate.ndim != 2 or gate.shape[1] != width + 1 or not gate.isfinite().all():
+        raise ValueError(f"gate has shape {tuple(gate.shape)}; give finite rows of {width + 1} numbers")
+    return gate
+
+
+def _without_owner(model_name: str) -> str:
+    return model_name.rpartition("/")[2].lower()
+
+
+def _quoted(tokens: Sequence[str]) -> str:
+    return " ".join(map(repr, tokens))

@@ -6,7 +6,7 @@ import langfir
 from acros_common.results import Result
 from langfir.analysis import SWEEPS
 from langfir.cli import main
-from langfir.methods.table import METHODS
+from langfir.methods import METHODS
 from support.cli import printed, refusal
 from support.saes import axis_sae
 

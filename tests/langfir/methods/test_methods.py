@@ -9,9 +9,9 @@ from torch.testing import assert_close
 
 import langfir
 from langfir import Setting, SteeringVector
-from langfir.activations.residuals import random_sequences, read_residuals, tokenize
-from langfir.methods import baselines
-from langfir.methods.table import METHODS, UNSTEERED
+from langfir.activations.residuals import read_residuals
+from langfir.activations.tokens import random_sequences, tokenize
+from langfir.methods import METHODS, UNSTEERED, baselines
 from langfir.vector.export import export_gguf
 from support.paths import FIXTURES
 from support.saes import axis_sae

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from langfir import Feature, SteeringVector
-from langfir.vector import storage
+from langfir.vector import file_format
 from langfir.vector.export import export_gguf
 from support.paths import FIXTURES
 from support.tiny import tiny_vector
@@ -86,7 +86,7 @@ def test_a_failed_save_keeps_the_previous_vector(tmp_path, monkeypatch):
         raise OSError("No space left on device")
 
     tiny_vector().save_pretrained(tmp_path)
-    monkeypatch.setattr(storage, "save_file", full_disk)
+    monkeypatch.setattr(file_format, "save_file", full_disk)
     with pytest.raises(OSError):
         tiny_vector(seed=1).save_pretrained(tmp_path)
     assert_same(SteeringVector.from_pretrained(tmp_path), tiny_vector())
