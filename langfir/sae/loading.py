@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, TypeAlias, Union
 
 from huggingface_hub import snapshot_download
 
-from acros_common.cards import HUB_ID
 from acros_common.extras import require
+from acros_common.hub import is_hub_id
 from langfir.sae.residual_sae import ResidualSAE
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def _fetch(source: str, sae_id: str | None) -> tuple["SAE", str]:
         name = Path(source).resolve().name + suffix
     elif sae_id:
         return sae_lens.SAE.from_pretrained(source, sae_id), source + suffix
-    elif HUB_ID.fullmatch(source) and not source.startswith("."):
+    elif is_hub_id(source):
         folder = Path(snapshot_download(source, allow_patterns=[CONFIG_FILE, WEIGHTS_FILE]))
         name = source
     else:
