@@ -26,7 +26,10 @@ OLD_PATHS = {
     "acros.extras": Moved("acros_common.extras"),
     "acros.geometry": Moved("acros.senses.geometry"),
     "acros.glosses": Moved(
-        "acros.wsd.glosses", Question="acros.wsd.glosses:WsdQuestion", Scores="acros.wsd.glosses:GlossScores"
+        "acros.wsd.likelihood",
+        "acros.wsd.probes",
+        Question="acros.wsd.question:WsdQuestion",
+        Scores="acros.wsd.question:GlossScores",
     ),
     "acros.judging": Moved("acros_common.language_id", "acros_common.repetition"),
     "acros.pathways": Moved("acros.senses.sense_reader", PathwayReading="acros.senses.sense_reader:SenseReader"),

@@ -5,34 +5,70 @@ with its own document's tags taken out of the counts.
 """
 
 import argparse
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logsumexp
 
 from acros.evaluation.raganato import read_instances
-from acros.wsd.disambiguation import with_prior
+from acros.wsd import with_prior
 from acros_common.results import Result
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("result", help="It must have the method `context`.")
-parser.add_argument("semcor", help="SemCor in Raganato et al.'s format.")
-flags = parser.parse_args()
-
-instances = {instance.id: instance for instance in read_instances(flags.semcor)}
-tags = Counter((name.partition(".")[0], key) for name, instance in instances.items() for key in instance.gold)
-rows = Result.load(flags.result).rows
+WEIGHTS = (0, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.7, 1)
 
 
-def judge(row, weight):
-    """Whether the best meaning is right, and the log-loss of the right ones, which is less noisy."""
-    meanings, document = instances[row["id"]].question.meanings, row["id"].partition(".")[0]
-    counts = [max(meaning.count - tags[document, meaning.key], 0) for meaning in meanings]
-    scores = np.array([with_prior(*pair, weight) for pair in zip(row["candidates"]["context"], counts, strict=True)])
-    right = np.isin(row["keys"], row["gold"])
-    return right[scores.argmax()], logsumexp(scores) - logsumexp(scores[right])
+@dataclass(frozen=True)
+class Candidates:
+    """For each meaning of one instance: the context's evidence, its tags in other documents, and if it is right."""
+
+    evidence: Sequence[float]
+    counts: Sequence[int]
+    is_right: np.ndarray
+
+    def judge(self, weight: float) -> tuple[bool, float]:
+        """Return whether the best meaning is right, and the log-loss of the right ones, which is less noisy."""
+        both = zip(self.evidence, self.counts, strict=True)
+        scores = np.array([with_prior(evidence, count, weight) for evidence, count in both])
+        log_loss = logsumexp(scores) - logsumexp(scores[self.is_right])
+        return self.is_right[scores.argmax()], log_loss
 
 
-for weight in (0, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.7, 1):
-    accuracy, loss = np.mean([judge(row, weight) for row in rows], 0)
-    print(f"weight {weight}: F1 {100 * accuracy:.1f}, log-loss {loss:.4f}")
+def document_of(instance_id: str) -> str:
+    """Return "d000" for "d000.s001.t002"."""
+    return instance_id.partition(".")[0]
+
+
+def read_candidates(result_path: str, semcor_path: str) -> list[Candidates]:
+    """Return the candidates of each instance in the result, with its own document's tags left out of their counts."""
+    instances = {instance.id: instance for instance in read_instances(semcor_path)}
+    tags_by_document: dict[str, Counter[str | None]] = defaultdict(Counter)
+    for instance in instances.values():
+        tags_by_document[document_of(instance.id)].update(instance.gold)
+
+    candidates = []
+    for row in Result.load(result_path).rows:
+        own_tags = tags_by_document[document_of(row["id"])]
+        meanings = instances[row["id"]].question.meanings
+        counts = [max(meaning.count - own_tags[meaning.key], 0) for meaning in meanings]
+        is_right = np.isin(row["keys"], row["gold"])
+        candidates.append(Candidates(row["candidates"]["context"], counts, is_right))
+    return candidates
+
+
+def main() -> None:
+    """Print the F1 and the log-loss at each weight."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("result", help="It must have the method `context`.")
+    parser.add_argument("semcor", help="SemCor in Raganato et al.'s format.")
+    flags = parser.parse_args()
+
+    instances = read_candidates(flags.result, flags.semcor)
+    for weight in WEIGHTS:
+        accuracy, log_loss = np.mean([candidates.judge(weight) for candidates in instances], axis=0)
+        print(f"weight {weight}: F1 {100 * accuracy:.1f}, log-loss {log_loss:.4f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -23,7 +23,7 @@ from acros.evaluation import (
 )
 from acros.evaluation.bottleneck_plot import plot_bottleneck
 from acros.loading import load_model
-from acros.wsd.disambiguation import METHODS
+from acros.wsd.methods import METHODS
 from acros_common.cli.options import (
     add_device_flags,
     add_file_flags,

@@ -129,7 +129,7 @@ def _edits_without_senses(next_token: NextToken, gold: TargetTokens, size: float
     step = slopes.sign() * (torch.arange(len(slopes), device=slopes.device) == slopes.abs().argmax())
     dense, bias = (
         EditSolver(next_token, step[None]),
-        torch.zeros_like(next_token.p).index_fill(0, torch.tensor(gold.ids), 1),
+        torch.zeros_like(next_token.probabilities).index_fill(0, torch.tensor(gold.ids), 1),
     )
     return {
         "boost:dense": dense.shift(torch.tensor([size], dtype=torch.float64)),

@@ -11,8 +11,8 @@ from typing import Any
 
 from acros.senses.checks import has_senses
 from acros.senses.sense_reader import with_untrained_control
-from acros.wsd.disambiguation import METHODS, check_methods, score_meanings
-from acros.wsd.glosses import WsdQuestion
+from acros.wsd.methods import METHODS, check_methods, score_meanings
+from acros.wsd.question import WsdQuestion
 from acros.wsd.wordnet import load_wordnet
 from acros_common.data import read_lines
 from acros_common.data.xml_files import read_elements

@@ -1,5 +1,7 @@
 """Read an ACROS model's senses in text."""
 
-from acros.senses.inspection import Sense, WordSenses, compare_senses, inspect_senses
+from acros.senses.inspection import compare_senses, inspect_senses
+from acros.senses.neighbours import nearest_words
+from acros.senses.word_senses import Sense, WordSenses, by_sense, senses_table
 
-__all__ = ["Sense", "WordSenses", "compare_senses", "inspect_senses"]
+__all__ = ["Sense", "WordSenses", "by_sense", "compare_senses", "inspect_senses", "nearest_words", "senses_table"]

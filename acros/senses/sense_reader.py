@@ -1,27 +1,32 @@
 """Read a pathway's senses and weights on the backbone's states, so that a model and its controls share one pass.
 
-Shapes: N nodes, T tokens of one sequence, K senses, D width.
+Shapes: T tokens of one sequence, Q of them that are asked for, U distinct tokens, K senses, D width.
 """
 
 import functools
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from acros.senses.checks import require_senses
 from acros.senses.prefix_tree import PrefixTree
-from modeling_acros import SensePathway, sense_weights
+from modeling_acros import AcrosForCausalLM, SensePathway, sense_weights
 
 UNTRAINED_GATE = 0.05
+LAST_POSITION = slice(-1, None)
 
 
-def with_untrained_control(model: Any, seed: int = 0) -> dict[str, SensePathway]:
-    """The model's pathway, and one as the paper initialises it, with the gate opened so that it can steer."""
+def with_untrained_control(model: AcrosForCausalLM, seed: int = 0) -> dict[str, SensePathway]:
+    """Return the pathways to compare: "model", its own, and "untrained", one with the paper's initialisation.
+
+    The untrained one has its gate opened, so that it can steer. The global random state is left as it was.
+    """
     require_senses(model)
     network = model.pathway.sense_network
+    (embedding_width,) = network.input_norm.normalized_shape
+    _, head_width = network.shape
     with torch.random.fork_rng([]):
-        control = SensePathway(model.config, network.input_norm.normalized_shape[0], network.shape[1])
+        control = SensePathway(model.config, embedding_width, head_width)
         torch.manual_seed(seed)
         control.apply(model._init_weights)
     control.gate.data.fill_(UNTRAINED_GATE)
@@ -29,49 +34,72 @@ def with_untrained_control(model: Any, seed: int = 0) -> dict[str, SensePathway]
 
 
 class SenseReader:
-    """One pathway on one tree. A `path` is a sequence's nodes, and `at` and `anchor` are positions in it."""
+    """The parts of Equations 1 and 2 for one pathway, on the sequences of one prefix tree.
 
-    def __init__(self, model: Any, pathway: SensePathway, tree: PrefixTree) -> None:
-        self.embeddings, self.pathway, self.ids = model.get_input_embeddings(), pathway, tree.ids
+    In every method, `path` is a sequence's nodes (T,), as in `tree.paths`, and positions count along it from 0.
+    """
+
+    def __init__(self, model: AcrosForCausalLM, pathway: SensePathway, tree: PrefixTree) -> None:
+        self.embeddings = model.get_input_embeddings()
+        self.pathway = pathway
+        self.ids = tree.ids
         self.states = tree.states.to(pathway.gate)
-        self.queries, self.keys = pathway.queries_and_keys(self.states[None])
-        self.shares = pathway.shares(self.states[None])
-
-    @functools.cached_property
-    def _distinct(self) -> tuple[Tensor, Tensor]:
-        tokens, rows = self.ids.unique(return_inverse=True)
-        return self.pathway.sense_network(self.embeddings(tokens)), rows
+        self.queries, self.keys = pathway.queries_and_keys(self.states[None])  # Equation 10
+        self.shares = pathway.shares(self.states[None])  # Equation 8; only a Backpack has them.
 
     def senses(self, nodes: Tensor) -> Tensor:
-        """E: (...) to (...,K,D)."""
-        senses, rows = self._distinct
-        return senses[rows[nodes]]
+        """Return the sense vectors E of the tokens at `nodes` (Equation 9): (...) to (...,K,D)."""
+        distinct_senses, row_of_node = self._distinct_senses
+        return distinct_senses[row_of_node[nodes]]
 
-    def weights(self, path: Tensor, at: slice) -> Tensor:
-        """C for the queries `at`: (K,Q,T)."""
-        positions, nodes = torch.arange(len(path), device=path.device)[at], path[at]
+    def weights(self, path: Tensor, queries_at: slice) -> Tensor:
+        """Return the attention C that the positions `queries_at` pay to every position (Equation 11): (K,Q,T)."""
+        positions = torch.arange(len(path), device=path.device)[queries_at]
+        nodes = path[queries_at]
+        queries = self.queries[:, :, nodes]
+        keys = self.keys[:, :, path]
         shares = None if self.shares is None else self.shares[:, :, nodes]
         one_document = torch.zeros_like(path)[None]
-        return sense_weights(self.queries[:, :, nodes], self.keys[:, :, path], positions, one_document, shares, None)[0]
+        return sense_weights(queries, keys, positions, one_document, shares, None)[0]
 
-    def mixtures(self, path: Tensor, at: int) -> Tensor:
-        """Each sense's part of M at one position: (K,D)."""
-        path = path[: at + 1]
-        return (self.weights(path, slice(-1, None)) @ self.senses(path).transpose(0, 1))[:, 0]
+    def mixtures(self, path: Tensor, position: int) -> Tensor:
+        """Return each sense's term of the mixture M at `position` (Equation 1, before its sum over k): (K,D)."""
+        prefix = path[: position + 1]
+        weights = self.weights(prefix, LAST_POSITION)  # (K,1,T)
+        senses = self.senses(prefix).transpose(0, 1)  # (K,T,D)
+        return (weights @ senses)[:, 0]
 
-    def activations(self, path: Tensor, at: int) -> Tensor:
-        """The authors' first reading, (K,): the norm of each sense's mixture at the word."""
-        return self.mixtures(path, at).norm(dim=-1)
+    def activations(self, path: Tensor, position: int) -> Tensor:
+        """Return the norm of each sense's mixture at `position`: (K,).
 
-    def attention(self, path: Tensor, at: int) -> Tensor:
-        """Their second, (K,): each sense's mean weight from later tokens to the word; for a last word, its own."""
-        return self.weights(path, slice(min(at + 1, len(path) - 1), None))[:, :, at].mean(1)
+        This is the first of the authors' two readings of a sense's activation. `attention` is the second.
+        """
+        return self.mixtures(path, position).norm(dim=-1)
+
+    def attention(self, path: Tensor, position: int) -> Tensor:
+        """Return the mean attention that later tokens pay to `position`, for each sense: (K,).
+
+        The last token has none after it, so there it is the attention that it pays itself.
+        """
+        first_query = min(position + 1, len(path) - 1)
+        weights = self.weights(path, slice(first_query, None))
+        return weights[:, :, position].mean(1)
 
     def final_state(self, path: Tensor) -> Tensor:
-        """H at the last position: (D,)."""
-        added = self.pathway.gate * self.mixtures(path, len(path) - 1).sum(0)
-        return added if self.shares is not None else self.states[path[-1]] + added
+        """Return the state H that the head reads at the last position (Equation 2): (D,)."""
+        mixture = self.mixtures(path, len(path) - 1).sum(0)
+        gated_mixture = self.pathway.gate * mixture
+        if self.shares is not None:  # A Backpack predicts from its senses alone.
+            return gated_mixture
+        return self.states[path[-1]] + gated_mixture
 
     def contributions(self, path: Tensor, anchor: int) -> Tensor:
-        """What each sense of the anchor adds to H at the last position, g C E: (K,D)."""
-        return self.pathway.gate * self.weights(path, slice(-1, None))[:, :, anchor] * self.senses(path[anchor])
+        """Return what each sense of the token at `anchor` adds to H at the last position, g C E: (K,D)."""
+        weights = self.weights(path, LAST_POSITION)[:, :, anchor]  # (K,1)
+        return self.pathway.gate * weights * self.senses(path[anchor])
+
+    @functools.cached_property
+    def _distinct_senses(self) -> tuple[Tensor, Tensor]:
+        """The senses of the tree's distinct tokens, (U,K,D), and each node's row in them."""
+        tokens, row_of_node = self.ids.unique(return_inverse=True)
+        return self.pathway.sense_network(self.embeddings(tokens)), row_of_node

@@ -1,21 +1,38 @@
-"""Words in text, and words in a vocabulary."""
+"""Find a word: among a text's characters, among its tokens, and in a tokenizer's vocabulary."""
 
 import re
-from typing import Any
+from typing import NamedTuple
 
-Span = tuple[int, int]
-UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")  # Thai to Chinese
+from transformers import PreTrainedTokenizerBase
+
+Span = tuple[int, int]  # the characters `text[start:end]`
+
+# Scripts without spaces between words: Thai and Lao, Myanmar, Khmer, Japanese kana, and Chinese characters.
+UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+
+# A word is encoded and decoded after this letter, since alone " word" may gain or lose a space in front.
+LEAD_IN = "a"
+
+
+class TokenizedSpan(NamedTuple):
+    """The token `ids` of a whole text, and the `positions` of those that cover one span of it."""
+
+    ids: list[int]
+    positions: range
 
 
 def occurrences(text: str, word: str) -> list[Span]:
-    """Where `word` stands whole, in any letter case; in a script without spaces, wherever it stands."""
-    pattern = re.escape(word) if UNSPACED.search(word) else rf"(?<!\w){re.escape(word)}(?!\w)"
+    """Return where `word` stands whole in `text`, in any letter case; in a script without spaces, wherever it is."""
+    pattern = re.escape(word)
+    if not UNSPACED.search(word):
+        pattern = rf"(?<!\w){pattern}(?!\w)"
     return [match.span() for match in re.finditer(pattern, text, re.IGNORECASE)]
 
 
 def find_word(text: str, word: str, occurrence: int = 0) -> Span:
-    """The characters of one occurrence, counted from 0, or from the end if negative."""
-    spans = occurrences(text, word.strip()) if word.strip() else []
+    """Return the span of one occurrence of `word` in `text`, counted from 0, or from the end if negative."""
+    stripped = word.strip()
+    spans = occurrences(text, stripped) if stripped else []
     if not spans:
         raise ValueError(f"{word!r} is not a word of {text[:80]!r}; give it as it is written there")
     if not -len(spans) <= occurrence < len(spans):
@@ -23,22 +40,37 @@ def find_word(text: str, word: str, occurrence: int = 0) -> Span:
     return spans[occurrence]
 
 
-def tokenize_span(tokenizer: Any, text: str, span: Span) -> tuple[list[int], range]:
-    """The text's token ids, and the positions of the tokens that cover `span`."""
+def tokenize_span(tokenizer: PreTrainedTokenizerBase, text: str, span: Span) -> TokenizedSpan:
+    """Return the token ids of `text`, and the positions of the tokens that overlap the characters `span`."""
+    span_start, span_end = span
     encoding = tokenizer(text, return_offsets_mapping=True, verbose=False)
-    covering = [i for i, (start, end) in enumerate(encoding["offset_mapping"]) if start < span[1] and end > span[0]]
-    return encoding["input_ids"], range(covering[0], covering[-1] + 1)
+    covering = [
+        position
+        for position, (start, end) in enumerate(encoding["offset_mapping"])
+        if start < span_end and end > span_start
+    ]
+    return TokenizedSpan(encoding["input_ids"], range(covering[0], covering[-1] + 1))
 
 
-def word_tokens(tokenizer: Any, word: str) -> list[int]:
-    """A word's tokens as it stands after a space."""
-    before = tokenizer.encode("a", add_special_tokens=False)  # Alone, " word" may get a second space in front.
-    return tokenizer.encode(f"a {word}", add_special_tokens=False)[len(before) :]
+def word_tokens(tokenizer: PreTrainedTokenizerBase, word: str) -> list[int]:
+    """Return the token ids of `word` as it stands after a space."""
+    lead_in = tokenizer.encode(LEAD_IN, add_special_tokens=False)
+    ids = tokenizer.encode(f"{LEAD_IN} {word}", add_special_tokens=False)
+    return ids[len(lead_in) :]
 
 
-def whole_words(tokenizer: Any) -> dict[int, str]:
-    """The tokens that are a space and then letters, by id, which in most vocabularies is roughly by frequency."""
-    before = tokenizer.encode("a", add_special_tokens=False)
-    ids = sorted(set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids))
-    texts = (text.strip()[1:] for text in tokenizer.batch_decode([[*before, token] for token in ids]))
-    return {token: text[1:] for token, text in zip(ids, texts, strict=True) if text[:1] == " " and text[1:].isalpha()}
+def whole_words(tokenizer: PreTrainedTokenizerBase) -> dict[int, str]:
+    """Return the letters of every token that is a space and then letters, by token id.
+
+    They come in the order of their ids, which in most vocabularies is roughly by frequency.
+    """
+    lead_in = tokenizer.encode(LEAD_IN, add_special_tokens=False)
+    tokens = sorted(set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids))
+    texts = tokenizer.batch_decode([[*lead_in, token] for token in tokens])
+    words = {}
+    for token, text in zip(tokens, texts, strict=True):
+        spelling = text.strip()[len(LEAD_IN) :]
+        letters = spelling[1:]
+        if spelling.startswith(" ") and letters.isalpha():
+            words[token] = letters
+    return words

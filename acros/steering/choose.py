@@ -1,15 +1,13 @@
-"""Lexical steering: scale the senses of one word, to change which words come next (section 4.2 of the paper).
-
-Shapes: B batch, J positions so far, K senses, V vocabulary.
-"""
+"""Choose the edit to a word's senses that raises the wanted next words."""
 
 import math
 import random
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import torch
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
 
 from acros.senses.checks import require_senses
 from acros.senses.prefix_tree import read_trees
@@ -18,12 +16,16 @@ from acros.senses.words import find_word, tokenize_span, whole_words, word_token
 from acros.steering.edits import SenseEdit, WordChange
 from acros.steering.selectors import SELECTORS, own_substitutes, select_senses
 from acros.steering.solver import EditSolver, NextToken, TargetTokens, Unembedding
+from modeling_acros import AcrosForCausalLM
+
+MAX_KL_BUDGET = 20  # nats
+WORDS_REPORTED = 5  # of those that rose, and of those that fell
 
 
 @torch.no_grad()
 def choose_edit(
-    model: Any,
-    tokenizer: Any,
+    model: AcrosForCausalLM,
+    tokenizer: PreTrainedTokenizerBase,
     prompt: str,
     word: str,
     toward: Sequence[str] | None = None,
@@ -35,70 +37,107 @@ def choose_edit(
     occurrence: int = -1,
     seed: int = 0,
 ) -> SenseEdit:
-    """The edit to `word`'s senses that makes the words `toward` likeliest as the next token after `prompt`.
+    """Return the edit to `word`'s senses that makes the words `toward` likeliest as the next token after `prompt`.
 
     Args:
-        toward: by default, the model's own 20 likeliest other words. A word of several tokens counts by its first.
-        kl_budget: how far the next-token distribution may move, in nats.
-        senses: "all", "best" for the best single one, or one's index.
-        boost: the paper's edit instead: multiply one sense by this, such as 1.2, whatever the KL.
-        selector: which sense to boost, one of `SELECTORS`; by default the best for the wanted words.
-        occurrence: which `word`, if it repeats; by default the last.
+        word: As it is written in the prompt. A word of several tokens is edited at its last.
+        toward: By default, the model's own 20 likeliest other words. A word of several tokens counts by its first.
+        kl_budget: How far the next-token distribution may move, in nats.
+        senses: Which senses may change: "all", "best" for the best single one, or one's index.
+        boost: The paper's edit instead: multiply one sense by this, such as 1.2, whatever the KL.
+        selector: Which sense to boost, one of `SELECTORS`; by default the best for the wanted words.
+        occurrence: Which `word`, if it repeats; by default the last.
+        seed: For the selector "random".
+
+    Example:
+        >>> prompt = "She wrote an article about whales. The"
+        >>> edit = acros.choose_edit(model, tokenizer, prompt, "article", toward=["essay"], kl_budget=0.5)
+        >>> with edit.apply(model):
+        ...     model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=8)
     """
     require_senses(model)
     _check_options(model, kl_budget, senses, boost, selector)
-    ids, tokens = tokenize_span(tokenizer, prompt, find_word(prompt, word, occurrence))
-    wanted = None if toward is None else _target(tokenizer, [toward] if isinstance(toward, str) else toward)
+    ids, word_positions = tokenize_span(tokenizer, prompt, find_word(prompt, word, occurrence))
+    anchor = word_positions[-1]
+    wanted = None if toward is None else _first_tokens(tokenizer, toward)
+
     (tree,) = read_trees(model, [ids])
-    reading, path, anchor = SenseReader(model, model.pathway, tree), tree.paths[0], tokens[-1]
-    next_token = NextToken(Unembedding(model.logits_of), reading.final_state(path))
-    handles = EditSolver(next_token, reading.contributions(path, anchor))
+    path = tree.paths[0]
+    reader = SenseReader(model, model.pathway, tree)
+    next_token = NextToken(Unembedding(model.logits_of), reader.final_state(path))
+    solver = EditSolver(next_token, reader.contributions(path, anchor))
+
     own = own_substitutes(next_token, whole_words(tokenizer), word)
-    target = wanted or own
+    target = own if wanted is None else wanted
     if not target.ids:
         raise ValueError("the model expects no other word after this prompt; give the words to steer toward")
 
     if boost is None:
-        coefficients = handles.solve(target, kl_budget, senses)
+        coefficients = solver.solve(target, kl_budget, senses)
+        if not coefficients.any():
+            warnings.warn(f"the prompt's end does not attend to {word!r}, so the edit changes nothing", stacklevel=3)
     else:
-        chosen = select_senses(handles, reading.senses(path[anchor]), target, own, boost, random.Random(seed))
-        index = senses if isinstance(senses, int) else chosen[selector or "target-best"]
-        coefficients = (boost - 1) * torch.eye(model.config.num_senses, dtype=torch.float64)[index]
-    shift = handles.shift(coefficients)
-    if boost is None and not coefficients.any():
-        warnings.warn(f"the prompt's end does not attend to {word!r}, so the edit changes nothing", stacklevel=3)
-    logits = next_token.logits + shift
-    before, after = next_token.p, logits.softmax(-1)
-    rose, fell = (
-        tuple(
-            WordChange(tokenizer.decode([i]), before[i].item(), after[i].item())
-            for i in change.topk(5).indices.tolist()
-        )
-        for change in (after - before, before - after)
-    )
-    kl, gain = float(next_token.kl(shift)), float(next_token.gain(shift, target))
-    return SenseEdit(tuple(ids[: anchor + 1]), (1 + coefficients).float(), logits.float(), kl, gain, rose, fell)
+        selected = select_senses(solver, reader.senses(path[anchor]), target, own, boost, random.Random(seed))
+        sense = senses if isinstance(senses, int) else selected[selector or "target-best"]
+        coefficients = (boost - 1) * torch.eye(model.config.num_senses, dtype=torch.float64)[sense]
+    return _make_edit(tokenizer, ids[: anchor + 1], solver, coefficients, target)
 
 
-def _target(tokenizer: Any, words: Sequence[str]) -> TargetTokens:
-    if not words or not all(word.strip() for word in words):
-        raise ValueError("toward must list one or more words; leave it out to use the model's own substitutes")
-    pieces = {word: word_tokens(tokenizer, word.strip()) for word in words}
-    for word, tokens in pieces.items():
-        if len(tokens) > 1:
-            warnings.warn(f"{word!r} is several tokens; steering toward {tokenizer.decode(tokens[:1])!r}", stacklevel=4)
-    ids = sorted({tokens[0] for tokens in pieces.values()})
-    return TargetTokens(ids, [1.0] * len(ids))
-
-
-def _check_options(model: Any, kl_budget: float, senses: str | int, boost: float | None, selector: str | None) -> None:
+def _check_options(
+    model: AcrosForCausalLM, kl_budget: float, senses: str | int, boost: float | None, selector: str | None
+) -> None:
     if model.pathway.gate == 0:
         raise ValueError("this model's gate is 0, so its senses change nothing; train it with `acros induce`")
-    if not 0 < kl_budget <= 20:
-        raise ValueError(f"kl_budget={kl_budget}; use more than 0 and at most 20 nats, such as 0.05")
+    if not 0 < kl_budget <= MAX_KL_BUDGET:
+        raise ValueError(f"kl_budget={kl_budget}; use more than 0 and at most {MAX_KL_BUDGET} nats, such as 0.05")
     if senses not in ("all", "best", *range(model.config.num_senses)):
         raise ValueError(f"senses={senses!r}; use 'all', 'best' or 0-{model.config.num_senses - 1}")
     if boost is not None and not math.isfinite(boost):
         raise ValueError(f"boost={boost}; use a finite number, such as 1.2")
     if selector is not None and (boost is None or selector not in SELECTORS):
         raise ValueError(f"selector={selector!r} needs a boost, and must be one of {', '.join(SELECTORS)}")
+
+
+def _first_tokens(tokenizer: PreTrainedTokenizerBase, toward: Sequence[str]) -> TargetTokens:
+    """Return the first token of each wanted word, and warn of a word that has more."""
+    words = [toward] if isinstance(toward, str) else toward
+    if not words or not all(word.strip() for word in words):
+        raise ValueError("toward must list one or more words; leave it out to use the model's own substitutes")
+    first_tokens = set()
+    for word in dict.fromkeys(words):
+        tokens = word_tokens(tokenizer, word.strip())
+        if len(tokens) > 1:
+            warnings.warn(f"{word!r} is several tokens; steering toward {tokenizer.decode(tokens[:1])!r}", stacklevel=4)
+        first_tokens.add(tokens[0])
+    return TargetTokens.equally_weighted(sorted(first_tokens))
+
+
+def _make_edit(
+    tokenizer: PreTrainedTokenizerBase,
+    prefix: Sequence[int],
+    solver: EditSolver,
+    coefficients: Tensor,
+    target: TargetTokens,
+) -> SenseEdit:
+    """Return the edit that scales the senses by 1 + `coefficients` (K,), with its effect on the next token."""
+    next_token = solver.next_token
+    shift = solver.shift(coefficients)
+    logits = next_token.logits + shift
+    before = next_token.probabilities
+    after = logits.softmax(-1)
+
+    def largest(differences: Tensor) -> tuple[WordChange, ...]:
+        tokens = differences.topk(WORDS_REPORTED).indices.tolist()
+        return tuple(
+            WordChange(tokenizer.decode([token]), before[token].item(), after[token].item()) for token in tokens
+        )
+
+    return SenseEdit(
+        prefix=tuple(prefix),
+        scales=(1 + coefficients).float(),
+        logits=logits.float(),
+        kl=float(next_token.kl(shift)),
+        gain=float(next_token.gain(shift, target)),
+        rose=largest(after - before),
+        fell=largest(before - after),
+    )

@@ -1,6 +1,6 @@
-"""Lexical steering: scale the senses of one word, to change which words come next (section 4.2 of the paper).
+"""An edit to one word's senses, and how it is applied to a model.
 
-Shapes: B batch, J positions so far, K senses, V vocabulary.
+Shapes: B batch, T tokens of one call, J positions so far (cached ones too), K senses, V vocabulary.
 """
 
 import math
@@ -10,14 +10,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from acros.senses.checks import require_senses
 from cache_acros import cache_among
+from modeling_acros import AcrosForCausalLM
+
+POSITIONAL_INPUTS = ("input_ids", "attention_mask", "position_ids", "past_key_values")  # of the model's `forward`
+PADDING_POSITION = -1
 
 
 @dataclass(frozen=True)
 class WordChange:
+    """A word's probability as the next token, `before` and `after` an edit."""
+
     word: str
     before: float
     after: float
@@ -25,10 +31,16 @@ class WordChange:
 
 @dataclass(frozen=True, eq=False)
 class SenseEdit:
-    """Multiplies the K senses of the token at `anchor` by `scales`, in any text that starts with `prefix`.
+    """Multiplies the senses of one token, in any text that starts with `prefix`. `choose_edit` makes one.
 
-    `logits` (V,) are the next token's after the prompt, with the edit, and `kl` and `gain` say how far they moved:
-    KL(before || after), and the change in the log-probability of the words steered toward.
+    Attributes:
+        prefix: The prompt's token ids, up to and including the edited token.
+        scales: The factor for each of that token's senses, (K,).
+        logits: The next token's logits after the prompt, with the edit, (V,).
+        kl: How far the next-token distribution moved, as KL(before || after) in nats.
+        gain: The change in the log-probability of the words that were steered toward.
+        rose: The words whose probability rose most.
+        fell: The words whose probability fell most.
     """
 
     prefix: tuple[int, ...] = field(repr=False)
@@ -41,40 +53,74 @@ class SenseEdit:
 
     @property
     def anchor(self) -> int:
+        """The position of the edited token."""
         return len(self.prefix) - 1
 
     def __str__(self) -> str:
         lines = [f"KL {self.kl:.3g}; the wanted words are {math.exp(self.gain):.4g} times as likely"]
         for label, changes in (("rose", self.rose), ("fell", self.fell)):
-            lines += [f"  {label}  {c.word!r:18} {c.before:8.3%} -> {c.after:8.3%}" for c in changes]
+            for change in changes:
+                lines.append(f"  {label}  {change.word!r:18} {change.before:8.3%} -> {change.after:8.3%}")
         return "\n".join(lines)
 
     @contextmanager
-    def apply(self, model: Any) -> Iterator[None]:
-        """Edit every call of `model` inside the block, `generate` included. Nothing of it stays in a cache."""
+    def apply(self, model: AcrosForCausalLM) -> Iterator[None]:
+        """Edit every call of `model` inside the block, `generate` included. Nothing of it stays in a KV cache.
+
+        A call whose text differs from the prompt at or before the edited token raises a ValueError.
+
+        Example:
+            >>> with edit.apply(model):
+            ...     model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=8)
+        """
         require_senses(model)
         if len(self.scales) != model.config.num_senses:
             raise ValueError(f"the edit is for {len(self.scales)} senses, and this model has {model.config.num_senses}")
-        # A PEFT wrapper's generate calls the model inside it, not the wrapper.
-        inner = next(module for module in model.modules() if "pathway" in dict(module.named_children()))
-        with inner.register_forward_pre_hook(self._add_scales, with_kwargs=True):
+        with _unwrap(model).register_forward_pre_hook(self._add_scales, with_kwargs=True):
             yield
 
-    def _add_scales(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        given = {
-            **dict(zip(("input_ids", "attention_mask", "position_ids", "past_key_values"), args, strict=False)),
-            **kwargs,
-        }
-        ids, mask, cache = given.get("input_ids"), given.get("attention_mask"), cache_among(given)
-        batch, length = (given["inputs_embeds"] if ids is None else ids).shape[:2]
-        past, device = 0 if cache is None else int(cache.get_seq_length()), model.pathway.gate.device
-        real = torch.ones(batch, past + length, dtype=torch.bool) if mask is None else mask[:, : past + length].bool()
-        position = (real.cumsum(1) - 1).masked_fill(~real, -1).to(device)  # (B,J), not counting padding
+    def _add_scales(
+        self, model: AcrosForCausalLM, args: tuple[object, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[object, ...], dict[str, Any]]:
+        """Return the arguments of one forward pass, with this edit's `sense_scales` (B,K,J) among them."""
+        inputs: dict[str, Any] = dict(zip(POSITIONAL_INPUTS, args, strict=False)) | kwargs
+        ids = inputs.get("input_ids")
+        tokens = inputs["inputs_embeds"] if ids is None else ids
+        cache = cache_among(inputs)
+        num_cached = 0 if cache is None else int(cache.get_seq_length())
+        gate = model.pathway.gate
+
+        positions = _text_positions(tokens, num_cached, inputs.get("attention_mask")).to(gate.device)
         if ids is not None:
-            new = position[:, past:]
-            inside = (new >= 0) & (new <= self.anchor)
-            if not torch.equal(ids.to(device)[inside], torch.tensor(self.prefix, device=device)[new[inside]]):
-                raise ValueError("this edit was chosen for another prompt; call choose_edit on the text that you run")
-        scales = torch.where((position == self.anchor)[:, None], self.scales.to(model.pathway.gate)[:, None], 1.0)
-        earlier = kwargs.get("sense_scales")
-        return args, {**kwargs, "sense_scales": scales if earlier is None else scales * earlier}
+            self._check_prompt(ids.to(gate.device), positions[:, num_cached:])
+
+        is_anchor = positions == self.anchor
+        scales = torch.where(is_anchor[:, None], self.scales.to(gate)[:, None], 1.0)
+        earlier_scales = kwargs.get("sense_scales")  # the caller's, or another edit's
+        if earlier_scales is not None:
+            scales = scales * earlier_scales
+        return args, {**kwargs, "sense_scales": scales}
+
+    def _check_prompt(self, ids: Tensor, positions: Tensor) -> None:
+        """Refuse token `ids` (B,T) that differ from the prefix where their `positions` (B,T) lie inside it."""
+        in_prefix = (positions != PADDING_POSITION) & (positions <= self.anchor)
+        expected = torch.tensor(self.prefix, device=ids.device)[positions[in_prefix]]
+        if not torch.equal(ids[in_prefix], expected):
+            raise ValueError("this edit was chosen for another prompt; call choose_edit on the text that you run")
+
+
+def _unwrap(model: nn.Module) -> nn.Module:
+    """Return the module that owns the pathway. A PEFT wrapper's `generate` calls that one, not the wrapper."""
+    return next(module for module in model.modules() if "pathway" in dict(module.named_children()))
+
+
+def _text_positions(tokens: Tensor, num_cached: int, attention_mask: Tensor | None) -> Tensor:
+    """Return the position of each cached and new token in its own text, not counting padding: (B,J)."""
+    batch_size, num_new = tokens.shape[:2]
+    length = num_cached + num_new
+    if attention_mask is None:
+        is_real = torch.ones(batch_size, length, dtype=torch.bool)
+    else:
+        is_real = attention_mask[:, :length].bool()
+    positions = is_real.cumsum(1) - 1
+    return positions.masked_fill(~is_real, PADDING_POSITION)

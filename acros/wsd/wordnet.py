@@ -11,21 +11,43 @@ import zipfile
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-PARTS_OF_SPEECH = {"1": "noun", "2": "verb", "3": "adj", "4": "adv", "5": "adj"}
-ALIASES = {"n": "noun", "v": "verb", "a": "adj", "s": "adj", "r": "adv", "adjective": "adj", "adverb": "adv"}
-ENDINGS = {  # WordNet's rules of detachment, as ending>replacement.
-    "noun": "s> ses>s xes>x zes>z ches>ch shes>sh men>man ies>y",
-    "verb": "s> ies>y es>e es> ed>e ed> ing>e ing>",
-    "adj": "er> est> er>e est>e",
-    "adv": "",
+PARTS_OF_SPEECH = ("noun", "verb", "adj", "adv")
+POS_OF_SYNSET_TYPE = {"1": "noun", "2": "verb", "3": "adj", "4": "adv", "5": "adj"}  # the digit after a key's "%"
+POS_ALIASES = {"n": "noun", "v": "verb", "a": "adj", "s": "adj", "r": "adv", "adjective": "adj", "adverb": "adv"}
+
+# WordNet's rules of detachment: an inflected ending, and what the lemma has in its place.
+DETACHMENT_RULES = {
+    "noun": [
+        ("s", ""),
+        ("ses", "s"),
+        ("xes", "x"),
+        ("zes", "z"),
+        ("ches", "ch"),
+        ("shes", "sh"),
+        ("men", "man"),
+        ("ies", "y"),
+    ],
+    "verb": [("s", ""), ("ies", "y"), ("es", "e"), ("es", ""), ("ed", "e"), ("ed", ""), ("ing", "e"), ("ing", "")],
+    "adj": [("er", ""), ("est", ""), ("er", "e"), ("est", "e")],
+    "adv": [],
 }
+START_OF_EXAMPLES = re.compile(r'[;:]\s*"')  # They follow the definition, in quotes.
+
+WordNetFolder = Path | zipfile.Path
 
 
 @dataclass(frozen=True)
 class Meaning:
-    """A candidate meaning. From WordNet it has a sense key, a sense number from 1, and its count of tags in SemCor."""
+    """A candidate meaning of a word.
+
+    Attributes:
+        gloss: Its definition.
+        lemma: The word that it defines.
+        key: WordNet's sense key, if it is from WordNet.
+        number: Its place among the lemma's meanings, from 1.
+        count: How often SemCor tags it, if it is from WordNet.
+    """
 
     gloss: str
     lemma: str
@@ -35,70 +57,112 @@ class Meaning:
 
 
 class WordNet:
-    def __init__(self, folder: Any) -> None:
-        self._data = {pos: (folder / f"data.{pos}").read_bytes() for pos in ENDINGS}
-        if b"WordNet 3.0" not in self._data["noun"][:2000]:
+    """The meanings of English words, read from the database files in `folder`. `load_wordnet` finds them."""
+
+    def __init__(self, folder: WordNetFolder) -> None:
+        self._synsets = {pos: (folder / f"data.{pos}").read_bytes() for pos in PARTS_OF_SPEECH}
+        licence_header = self._synsets["noun"][:2000]
+        if b"WordNet 3.0" not in licence_header:
             raise ValueError(f"{folder} is not WordNet 3.0, whose sense keys the evaluations use; install that release")
-        self._senses: dict[tuple[str, str], list[list[str]]] = defaultdict(list)
-        for line in (folder / "index.sense").read_text(encoding="utf-8").splitlines():
-            lemma, _, rest = line.partition("%")
-            self._senses[lemma, PARTS_OF_SPEECH[rest[0]]].append(line.split())
-        self._irregular: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for pos in ENDINGS:
-            for form, *lemmas in map(str.split, (folder / f"{pos}.exc").read_text(encoding="utf-8").splitlines()):
-                self._irregular[form, pos] += lemmas
+        self._index_lines = _read_sense_index(folder)
+        self._irregular_lemmas = _read_irregular_forms(folder)
 
     def meanings(self, lemma: str, pos: str) -> list[Meaning]:
-        """In WordNet's order."""
+        """Return the meanings of `lemma` in WordNet's order. It is in lower case, with "_" for a space."""
         pos = _part_of_speech(pos)
-        return [
-            Meaning(self._definition(pos, int(offset)), lemma.replace("_", " "), key, int(number), int(count))
-            for key, offset, number, count in sorted(self._senses.get((lemma, pos), ()), key=lambda row: int(row[2]))
-        ]
+        meanings = []
+        for line in self._index_lines.get((lemma, pos), ()):
+            key, offset, number, count = line.split()
+            gloss = self._definition(pos, int(offset))
+            meanings.append(Meaning(gloss, lemma.replace("_", " "), key, int(number), int(count)))
+        return sorted(meanings, key=lambda meaning: meaning.number or 0)
 
     def look_up(self, word: str, pos: str | None = None) -> list[Meaning]:
-        """The meanings of every lemma that `word` may be a form of."""
-        form, found = "_".join(word.lower().split()), []
-        for part in ENDINGS if pos is None else [_part_of_speech(pos)]:
-            rules = (rule.split(">") for rule in ENDINGS[part].split())
-            regular = [form.removesuffix(ending) + new for ending, new in rules if form.endswith(ending)]
-            for lemma in dict.fromkeys([form, *(self._irregular.get((form, part)) or regular)]):
-                found += self.meanings(lemma, part)
-        return found
+        """Return the meanings of every lemma that `word` may be a form of, in one part of speech or in all."""
+        form = "_".join(word.lower().split())
+        parts_of_speech = PARTS_OF_SPEECH if pos is None else [_part_of_speech(pos)]
+        meanings = []
+        for part_of_speech in parts_of_speech:
+            for lemma in self._possible_lemmas(form, part_of_speech):
+                meanings += self.meanings(lemma, part_of_speech)
+        return meanings
+
+    def _possible_lemmas(self, form: str, pos: str) -> list[str]:
+        """Return `form` itself, and then its listed lemmas if it is irregular, or else those that the rules give."""
+        lemmas = self._irregular_lemmas.get((form, pos))
+        if not lemmas:
+            lemmas = [
+                form.removesuffix(ending) + replacement
+                for ending, replacement in DETACHMENT_RULES[pos]
+                if form.endswith(ending)
+            ]
+        return list(dict.fromkeys([form, *lemmas]))
 
     def _definition(self, pos: str, offset: int) -> str:
-        data = self._data[pos]
-        gloss = data[offset : data.index(b"\n", offset)].decode().partition("| ")[2]
-        return re.split(r'[;:]\s*"', gloss)[0].strip(" ;\r")  # The examples follow in quotes.
+        """Return the gloss, without its examples, of the synset whose line starts at the byte `offset`."""
+        synsets = self._synsets[pos]
+        line = synsets[offset : synsets.index(b"\n", offset)].decode()
+        _, _, gloss = line.partition("| ")
+        return START_OF_EXAMPLES.split(gloss)[0].strip(" ;\r")
+
+
+def _read_sense_index(folder: WordNetFolder) -> dict[tuple[str, str], list[str]]:
+    """Return the lines "key offset number count" of each lemma and part of speech."""
+    lines = defaultdict(list)
+    for line in (folder / "index.sense").read_text(encoding="utf-8").splitlines():
+        lemma, _, rest = line.partition("%")
+        pos = POS_OF_SYNSET_TYPE[rest[0]]
+        lines[lemma, pos].append(line)
+    return lines
+
+
+def _read_irregular_forms(folder: WordNetFolder) -> dict[tuple[str, str], list[str]]:
+    """Return the lemmas of each irregular form and part of speech, such as ["goose"] for ("geese", "noun")."""
+    lemmas_of: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for pos in PARTS_OF_SPEECH:
+        for line in (folder / f"{pos}.exc").read_text(encoding="utf-8").splitlines():
+            form, *lemmas = line.split()
+            lemmas_of[form, pos] += lemmas
+    return lemmas_of
 
 
 def _part_of_speech(name: str) -> str:
-    pos = ALIASES.get(name.lower(), name.lower())
-    if pos not in ENDINGS:
+    pos = POS_ALIASES.get(name.lower(), name.lower())
+    if pos not in PARTS_OF_SPEECH:
         raise ValueError(f"pos={name!r}; use noun, verb, adj or adv")
     return pos
 
 
 def usual_places() -> list[Path]:
-    nltk: list[str | Path] = [*os.environ.get("NLTK_DATA", "").split(os.pathsep), Path.home() / "nltk_data"]
-    nltk += [
-        Path(root, "nltk_data") for root in (sys.prefix, "/usr/share", "/usr/local/share", os.getenv("APPDATA", ""))
-    ]
-    corpora = [Path(root, "corpora", name) for root in nltk if root for name in ("wordnet", "wordnet.zip")]
-    return [Path(os.environ.get("WNSEARCHDIR", "/usr/share/wordnet")), *corpora]
+    """Return where WordNet may be installed: WNSEARCHDIR or Debian's folder first, then NLTK's data folders."""
+    nltk_folders = [Path(folder) for folder in os.environ.get("NLTK_DATA", "").split(os.pathsep) if folder]
+    for root in (Path.home(), sys.prefix, "/usr/share", "/usr/local/share", os.environ.get("APPDATA", "")):
+        nltk_folders.append(Path(str(root), "nltk_data"))
+
+    places = [Path(os.environ.get("WNSEARCHDIR", "/usr/share/wordnet"))]
+    for folder in nltk_folders:
+        places += [folder / "corpora" / "wordnet", folder / "corpora" / "wordnet.zip"]
+    return places
 
 
 def load_wordnet(path: str | os.PathLike[str] | None = None) -> WordNet:
-    """From a folder or NLTK's wordnet.zip; by default from the first usual place that has it."""
-    for place in usual_places() if path is None else [Path(path)]:
+    """Return WordNet 3.0 from a folder or NLTK's wordnet.zip; by default from the first usual place that has it.
+
+    Example:
+        >>> meanings = load_wordnet().look_up("banks", pos="noun")
+    """
+    places = usual_places() if path is None else [Path(path)]
+    for place in places:
         if zipfile.is_zipfile(place) or (place / "index.sense").exists():
             return _open(place)
+    where = f" in {path}" if path else ""
     raise FileNotFoundError(
-        f"found no WordNet 3.0{f' in {path}' if path else ''}; run `apt install wordnet-base wordnet-sense-index` or "
+        f"found no WordNet 3.0{where}; run `apt install wordnet-base wordnet-sense-index` or "
         "`pip install nltk && python -m nltk.downloader wordnet`, or give your own glosses"
     )
 
 
 @functools.lru_cache(maxsize=1)
 def _open(place: Path) -> WordNet:
-    return WordNet(zipfile.Path(place, "wordnet/") if place.is_file() else place)
+    folder = zipfile.Path(place, "wordnet/") if place.is_file() else place
+    return WordNet(folder)

@@ -1,48 +1,82 @@
-"""Flags that several commands share."""
+"""Flags that several commands share, and what the commands do with their values."""
 
 import argparse
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypedDict
 
 from acros_common.data import Pairs, read_parallel
 from acros_common.models.precision import DTYPES
 
 
+class TextFileFlags(Protocol):
+    """Parsed flags that say how to read texts from a file."""
+
+    text_column: str | None
+    encoding: str | None
+    delimiter: str | None
+
+
+class PairFileFlags(Protocol):
+    """Parsed flags that say how to read sentence pairs from files."""
+
+    columns: list[str] | None
+    encoding: str | None
+    delimiter: str | None
+
+
+class FileOptions(TypedDict):
+    """The keywords of `read_texts` that say how to read a file."""
+
+    column: str | None
+    encoding: str | None
+    delimiter: str | None
+
+
 def positive(text: str) -> int:
+    """Return `text` as a whole number, 1 or more. Give it as a flag's `type`."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
     return int(text)
 
 
 def add_device_flags(parser: argparse.ArgumentParser) -> None:
+    """Add `--dtype` and `--device`, which say how a model is loaded."""
     parser.add_argument("--dtype", choices=DTYPES, default="float32", help="The model's precision.")
     parser.add_argument("--device", help="cpu, cuda, mps...; by default the best there is.")
 
 
 def add_file_flags(parser: argparse.ArgumentParser) -> None:
+    """Add `--text_column`, `--encoding` and `--delimiter`, which `file_options` reads."""
     parser.add_argument("--text_column", help="The column that holds the text.")
     parser.add_argument("--encoding", help="The file's encoding, if it is not Unicode.")
     parser.add_argument("--delimiter", help="A table's separator, if it is not detected.")
 
 
-def file_options(flags: Any) -> dict[str, Any]:
-    return {"column": flags.text_column, "encoding": flags.encoding, "delimiter": flags.delimiter}
+def file_options(flags: TextFileFlags) -> FileOptions:
+    """Return the keywords for `read_texts` that `flags` ask for."""
+    return FileOptions(column=flags.text_column, encoding=flags.encoding, delimiter=flags.delimiter)
 
 
-def pairs_from(data: Sequence[str], flags: Any, **options: Any) -> Pairs:
+def pairs_from(data: Sequence[str], flags: PairFileFlags, **options: Any) -> Pairs:
+    """Return the sentence pairs in `data`: two aligned files, or one table. `options` go to `read_parallel`."""
     if len(data) > 2:
         raise ValueError(f"{len(data)} files were given; give two aligned files, or one table")
     return read_parallel(*data, columns=flags.columns, encoding=flags.encoding, delimiter=flags.delimiter, **options)
 
 
 def check_writable(path: str | None, *inputs: str) -> None:
-    """Fail before the long work rather than after it."""
-    if path is not None:
-        if Path(path).is_dir():
-            raise IsADirectoryError(f"{path} is a folder; give a file name")
-        if any(Path(path).resolve() == Path(source).resolve() for source in inputs):
-            raise ValueError(f"{path} is an input, which the output would replace; give another name")
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=Path(path).parent).close()
+    """Raise if a file cannot be written at `path`, or would replace one of `inputs`. Its folder is created.
+
+    Call it first, to fail before the long work rather than after it. A `path` of None passes.
+    """
+    if path is None:
+        return
+    output = Path(path)
+    if output.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; give a file name")
+    if any(output.resolve() == Path(source).resolve() for source in inputs):
+        raise ValueError(f"{path} is an input, which the output would replace; give another name")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=output.parent).close()

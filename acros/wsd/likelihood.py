@@ -1,0 +1,110 @@
+"""How likely the backbone finds each gloss as a word's definition, with and without the word's context.
+
+Shapes: N nodes of a prefix tree.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from acros.senses.checks import backbone_of
+from acros.senses.prefix_tree import NO_PARENT, PrefixTree, read_trees
+from acros.senses.words import TokenizedSpan, tokenize_span
+from acros.wsd.question import WsdQuestion
+from acros.wsd.wordnet import Meaning
+from acros_common.models.losses import token_losses
+from backbone_acros import Head
+
+
+class GlossLikelihood(NamedTuple):
+    """A gloss's log-probability after its prompt, summed over its `num_tokens` tokens."""
+
+    log_probability: float
+    num_tokens: int
+
+
+class _PromptedGloss(NamedTuple):
+    prompt: str
+    gloss: str
+
+
+def gloss_prompt(meaning: Meaning, context: str | None) -> str:
+    """Return the text that a gloss continues.
+
+    It is worded the same with and without a context, so that the two differ by the context alone.
+    """
+    question = f'In this sentence, the word "{meaning.lemma}" means:'
+    return question if context is None else f"Sentence: {context}\n{question}"
+
+
+class GlossLikelihoods:
+    """The likelihoods of the glosses of `questions`, computed when they are first asked for.
+
+    Each distinct prefix and gloss goes through the backbone once.
+    """
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        questions: Sequence[WsdQuestion],
+        progress: bool = False,
+    ) -> None:
+        self.model = model
+        self.tokenizer = tokenizer
+        self.questions = questions
+        self.progress = progress
+
+    @functools.cached_property
+    def in_context(self) -> list[list[GlossLikelihood]]:
+        """log p(gloss | text, word), for each question and each of its meanings."""
+        asked = [_prompt_glosses(question, question.context()) for question in self.questions]
+        return self._likelihoods(asked, "Glosses in context")
+
+    @functools.cached_property
+    def out_of_context(self) -> list[list[GlossLikelihood]]:
+        """log p(gloss | word), for each question and each of its meanings."""
+        asked = [_prompt_glosses(question, None) for question in self.questions]
+        return self._likelihoods(asked, "Glosses alone")
+
+    def _likelihoods(self, asked: list[list[_PromptedGloss]], label: str) -> list[list[GlossLikelihood]]:
+        distinct = sorted(set().union(*asked))
+        tokenized = [self._tokenize(prompted) for prompted in distinct]
+        sequences = [gloss.ids for gloss in tokenized]
+        head = Head(backbone_of(self.model))
+        found = {}
+        for tree in read_trees(self.model, sequences, label if self.progress else None):
+            losses = _gloss_losses(head, tree, tokenized)
+            for index, path in tree.paths.items():
+                positions = tokenized[index].positions
+                loss = losses[path[positions.start : positions.stop]].sum().item()
+                found[distinct[index]] = GlossLikelihood(-loss, len(positions))
+
+        likelihoods = []
+        for candidates in asked:
+            likelihoods.append([found[prompted] for prompted in candidates])
+        return likelihoods
+
+    def _tokenize(self, prompted: _PromptedGloss) -> TokenizedSpan:
+        text = f"{prompted.prompt} {prompted.gloss}"
+        return tokenize_span(self.tokenizer, text, (len(prompted.prompt), len(text)))
+
+
+def _prompt_glosses(question: WsdQuestion, context: str | None) -> list[_PromptedGloss]:
+    return [_PromptedGloss(gloss_prompt(meaning, context), meaning.gloss) for meaning in question.meanings]
+
+
+def _gloss_losses(head: Head, tree: PrefixTree, glosses: Sequence[TokenizedSpan]) -> Tensor:
+    """Return the negative log-probability of each node's token where it is part of a gloss, and 0 elsewhere: (N,)."""
+    parents = torch.full_like(tree.ids, NO_PARENT)
+    for index, path in tree.paths.items():
+        start = glosses[index].positions.start
+        parents[path[start:]] = path[start - 1 : -1]
+    in_gloss = parents != NO_PARENT
+    losses = torch.zeros(len(parents), device=parents.device)
+    losses[in_gloss] = token_losses(head, tree.states[parents[in_gloss]], tree.ids[in_gloss])
+    return losses
