@@ -1,4 +1,9 @@
-"""Run a backbone up to its head: the head hook, masks, and the checks of a backbone."""
+"""Run any Transformers decoder up to its head: the head hook, masks and packing, and the checks of a backbone.
+
+This file travels with every checkpoint, so it needs only torch and Transformers.
+
+Shapes: B batch, T new tokens, J all positions so far (cached ones too), D the width of the head, V vocabulary.
+"""
 
 import functools
 import inspect
@@ -8,55 +13,35 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import (
-    MODEL_FOR_CAUSAL_LM_MAPPING,
-    PreTrainedModel,
-)
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedModel
+from transformers.cache_utils import Cache
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
 # Later releases of Transformers 5 rename past_key_values. We take both names, and pass on the installed release's.
 CACHE_NAME = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ else "past_key_values"
 
-
-class Head:
-    """Equation 3, with the family's own scaling or soft-capping of logits: (...,D) to (...,V)."""
-
-    def __init__(self, backbone: PreTrainedModel) -> None:
-        self.backbone = backbone
-
-    def __call__(self, states: Tensor) -> Tensor:
-        head = self.backbone.get_output_embeddings()
-        states = states.to(head.weight)
-        if self.is_linear:
-            return head(states)
-        return self._through_backbone(states.reshape(1, -1, states.shape[-1])).reshape(*states.shape[:-1], -1)
-
-    @functools.cached_property
-    @torch.no_grad()
-    def is_linear(self) -> bool:
-        head = self.backbone.get_output_embeddings()
-        states = 100 * torch.arange(head.weight.shape[1]).sin().to(head.weight)[None, None]
-        return torch.equal(head(states).float(), self._through_backbone(states).float())
-
-    def _through_backbone(self, states: Tensor) -> Tensor:
-        token = torch.zeros(1, 1, dtype=torch.long, device=self.backbone.device)
-        return run_with_head_input(self.backbone, lambda _: states, input_ids=token, use_cache=False).logits
+ATTENTION_LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"}
+WINDOW_SETTINGS = ("sliding_window", "attention_chunk_size", "window_size")
 
 
-def run_with_head_input(backbone: PreTrainedModel, replace: Callable[[Tensor], Tensor], **inputs: Any) -> Any:
-    """Run the backbone with `replace` applied to its head's input. Other threads' calls are left alone."""
+def run_with_head_input(
+    backbone: PreTrainedModel, replace: Callable[[Tensor], Tensor], **inputs: Any
+) -> CausalLMOutputWithPast:
+    """Return the backbone's output with `replace` applied to its head's input. Other threads' calls are left alone."""
     thread = threading.get_ident()
 
     def hook(head: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
-        return (replace(args[0]), *args[1:]) if threading.get_ident() == thread else None
+        if threading.get_ident() != thread:
+            return None
+        return (replace(args[0]), *args[1:])
 
     with backbone.get_output_embeddings().register_forward_pre_hook(hook):
         return backbone(**inputs, return_dict=True)
 
 
 @torch.no_grad()
-def head_input(backbone: Any, **inputs: Any) -> Tensor:
-    """The states that a plain decoder gives its head, (B,T,D), without computing their logits."""
+def head_input(backbone: PreTrainedModel, **inputs: Any) -> Tensor:
+    """Return the states that a plain decoder gives its head, (B,T,D), without computing their logits."""
     seen = []
 
     def keep(states: Tensor) -> Tensor:
@@ -69,74 +54,218 @@ def head_input(backbone: Any, **inputs: Any) -> Tensor:
     return seen[0]
 
 
-def takes_any_mask(backbone: PreTrainedModel, length: int) -> bool:
-    """Whether a 4D mask would override no attention window or kernel, on texts of up to `length` tokens."""
-    config = backbone.config.get_text_config()
-    windows = [getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size", "window_size")]
-    return config._attn_implementation in ("eager", "sdpa") and not any(size and size < length for size in windows)
+class Head:
+    """Equation 3: a decoder's language-model head, with the family's own scaling or soft-capping of logits."""
+
+    def __init__(self, backbone: PreTrainedModel) -> None:
+        self.backbone = backbone
+
+    def __call__(self, states: Tensor) -> Tensor:
+        """Return the logits of states: (...,D) to (...,V)."""
+        head = self.backbone.get_output_embeddings()
+        states = states.to(head.weight)
+        if self.is_linear:
+            return head(states)
+        logits = self._through_backbone(states.reshape(1, -1, states.shape[-1]))
+        return logits.reshape(*states.shape[:-1], -1)
+
+    @functools.cached_property
+    @torch.no_grad()
+    def is_linear(self) -> bool:
+        """Whether the decoder returns its linear layer's output as it is."""
+        head = self.backbone.get_output_embeddings()
+        probe = torch.arange(head.weight.shape[1]).sin().to(head.weight)
+        states = 100 * probe[None, None]  # Large enough for a soft cap to show.
+        return torch.equal(head(states).float(), self._through_backbone(states).float())
+
+    def _through_backbone(self, states: Tensor) -> Tensor:
+        """Each family scales logits inside its `forward`, so run that on one token and swap `states` in."""
+        token = torch.zeros(1, 1, dtype=torch.long, device=self.backbone.device)
+        return run_with_head_input(self.backbone, lambda _: states, input_ids=token, use_cache=False).logits
 
 
-def keeps_texts_apart(backbone: PreTrainedModel) -> bool:
-    """Whether texts can share a row. Position biases, convolutions and recurrent layers would leak between them."""
-    kinds = set(getattr(backbone.config.get_text_config(), "layer_types", None) or ())
-    only_attends = kinds <= {"full_attention", "sliding_attention", "chunked_attention"}
-    by_position = "position_ids" in inspect.signature(backbone.forward).parameters
-    return only_attends and by_position and not getattr(backbone.config, "alibi", False)
+class KeptLogits:
+    """The positions whose logits a call asks for with `logits_to_keep`.
+
+    That is a number of last positions (0 for all), positions that all rows share (Q,), each row's own positions (B,Q),
+    or a mask (B,T). `computed` has the positions at which the states must be computed.
+    """
+
+    def __init__(self, logits_to_keep: int | Tensor, positions: Tensor, needs_all_states: bool) -> None:
+        self.by_row: Tensor | None = None
+        if isinstance(logits_to_keep, int):
+            self.shared = positions[-logits_to_keep:]
+        elif isinstance(logits_to_keep, Tensor) and logits_to_keep.ndim == 2:
+            self.shared = positions
+            self.by_row = logits_to_keep
+        else:
+            self.shared = positions[logits_to_keep]
+        self.computed = positions if needs_all_states or len(self.shared) == 0 else self.shared
+
+    def select(self, states: Tensor, like: Tensor) -> Tensor:
+        """Return the kept ones among the states at `computed`, with the device and dtype of `like`."""
+        if self.computed is not self.shared:
+            states = states[:, self.shared.to(states.device)]
+        states = states.to(like)
+        if self.by_row is None:
+            return states
+        by_row = self.by_row.to(states.device)
+        if by_row.dtype == torch.bool:
+            return states[by_row]
+        return states.take_along_dim(by_row[..., None], 1)
 
 
-def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
-    return torch.zeros_like(visible, dtype=dtype).masked_fill(~visible, torch.finfo(dtype).min)
+class TokenBatch:
+    """The new tokens of one call, after `past` cached ones, and the documents that they belong to.
+
+    Attributes:
+        tokens: their ids (B,T), or their embeddings (B,T,width).
+        positions: 0 to T - 1.
+        documents: each position's document, and -1 for padding, (B,J).
+        is_packed: whether a row holds more than one document.
+    """
+
+    def __init__(
+        self,
+        input_ids: Tensor | None,
+        inputs_embeds: Tensor | None,
+        attention_mask: Tensor | None,
+        position_ids: Tensor | None,
+        past: int,
+    ) -> None:
+        given = [tokens for tokens in (input_ids, inputs_embeds) if tokens is not None]
+        if len(given) != 1:
+            raise ValueError("give exactly one of input_ids and inputs_embeds")
+        self.tokens = given[0]
+        batch_size, length = self.tokens.shape[:2]
+        real = _real_tokens(attention_mask, batch_size, past + length, self.tokens.device)
+        self.positions = torch.arange(length, device=self.tokens.device)
+        self.documents = find_documents(real, position_ids)
+        self.is_packed = past == 0 and position_ids is not None and bool(self.documents.max() > 0)
 
 
-def find_documents(real: Tensor, position_ids: Tensor | None) -> Tensor:
-    """Number each position's document from 0, and padding -1: (B,J). Packed documents restart `position_ids`."""
-    starts = torch.zeros_like(real)
-    if position_ids is not None and position_ids.ndim == 2 and position_ids.shape[1] == real.shape[1]:
-        jumps = (position_ids[:, 1:] == 0) | (real[:, :-1] & (position_ids.diff() != 1))
-        starts[:, 1:] = jumps & real[:, 1:] & (real.cumsum(1)[:, :-1] > 0)
-    return starts.cumsum(1).masked_fill(~real, -1)
-
-
-def _real_tokens(attention_mask: Any, batch: int, length: int, device: torch.device) -> Tensor:
+def _real_tokens(attention_mask: Tensor | None, batch_size: int, length: int, device: torch.device) -> Tensor:
     if attention_mask is None:
-        return torch.ones(batch, length, dtype=torch.bool, device=device)
+        return torch.ones(batch_size, length, dtype=torch.bool, device=device)
     if not isinstance(attention_mask, Tensor) or attention_mask.ndim != 2 or attention_mask.shape[1] < length:
         raise ValueError(
-            f"attention_mask must have shape ({batch}, {length}), covering cached tokens too; "
+            f"attention_mask must have shape ({batch_size}, {length}), covering cached tokens too; "
             "mark packed documents by restarting position_ids"
         )
     return attention_mask[:, :length].to(device, torch.bool)
 
 
-def _check_backbone(backbone: Any) -> None:
-    def refuse(reason: str) -> ValueError:
-        return ValueError(f"cannot wrap {type(backbone).__name__}: {reason}")
+def find_documents(real: Tensor, position_ids: Tensor | None) -> Tensor:
+    """Return each position's document, numbered from 0, and -1 for padding: (B,J).
 
+    `real`, (B,J), is false at padding. A packed document starts where `position_ids` restart or jump.
+    """
+    starts = torch.zeros_like(real)
+    if position_ids is not None and position_ids.ndim == 2 and position_ids.shape[1] == real.shape[1]:
+        restarts = position_ids[:, 1:] == 0
+        jumps = real[:, :-1] & (position_ids.diff() != 1)
+        follows_text = real.cumsum(1)[:, :-1] > 0
+        starts[:, 1:] = (restarts | jumps) & real[:, 1:] & follows_text
+    return starts.cumsum(1).masked_fill(~real, -1)
+
+
+def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return a boolean mask as what attention adds to its scores: 0 where `visible`, and else the lowest number."""
+    return torch.zeros_like(visible, dtype=dtype).masked_fill(~visible, torch.finfo(dtype).min)
+
+
+def takes_any_mask(backbone: PreTrainedModel, length: int) -> bool:
+    """Return whether a 4D mask would override no attention window or kernel, on texts of up to `length` tokens."""
+    config = backbone.config.get_text_config()
+    windows = [getattr(config, setting, None) for setting in WINDOW_SETTINGS]
+    has_shorter_window = any(size and size < length for size in windows)
+    return config._attn_implementation in ("eager", "sdpa") and not has_shorter_window
+
+
+def keeps_texts_apart(backbone: PreTrainedModel) -> bool:
+    """Return whether texts can share a row. Position biases, convolutions and recurrent layers leak between them."""
+    layer_types = getattr(backbone.config.get_text_config(), "layer_types", None) or ()
+    only_attends = set(layer_types) <= ATTENTION_LAYER_TYPES
+    takes_positions = "position_ids" in inspect.signature(backbone.forward).parameters
+    return only_attends and takes_positions and not getattr(backbone.config, "alibi", False)
+
+
+class Packing:
+    """Keep the documents that share a row from seeing each other in a backbone."""
+
+    def __init__(self, backbone: PreTrainedModel) -> None:
+        self.backbone = backbone
+
+    def is_possible(self, length: int) -> bool:
+        """Return whether they can be kept apart in a row of `length` tokens, by our mask or by the backbone's own."""
+        if not keeps_texts_apart(self.backbone):
+            return False
+        return takes_any_mask(self.backbone, length) or self._masks_by_itself
+
+    def mask(self, documents: Tensor, cache: Cache | None) -> Tensor | None:
+        """Return the attention mask, (B,1,T,T), for packed `documents`, (B,T), or None if the backbone makes its own.
+
+        Not every family reads packing from `position_ids`, so ours is used wherever it can be.
+        """
+        length = documents.shape[1]
+        if not self.is_possible(length):
+            raise ValueError("this backbone cannot keep packed documents apart; give each a row of its own")
+        if cache is not None:
+            raise ValueError("position_ids show packed documents, which cannot be cached; pass use_cache=False")
+        if not takes_any_mask(self.backbone, length):
+            return None
+        same_document = documents[:, :, None] == documents[:, None, :]
+        return additive_mask(same_document.tril()[:, None], self.backbone.dtype)
+
+    @functools.cached_property
+    def _masks_by_itself(self) -> bool:
+        """Whether a second document's states stay the same when the first one changes."""
+        input_ids = torch.tensor([[3, 4, 5, 6], [7, 8, 5, 6]], device=self.backbone.device)
+        position_ids = torch.tensor([[0, 1, 0, 1], [0, 1, 0, 1]], device=self.backbone.device)
+        return not _leaks(self.backbone, slice(2, 4), input_ids=input_ids, position_ids=position_ids)
+
+
+def check_backbone(backbone: object) -> None:
+    """Raise a ValueError that gives the reason, if a sense pathway cannot be put beside `backbone`."""
+    reason = _fault_in_kind(backbone) or _fault_in_states(backbone)
+    if reason:
+        raise ValueError(f"cannot wrap {type(backbone).__name__}: {reason}")
+
+
+def _fault_in_kind(backbone: PreTrainedModel) -> str | None:
+    """What rules the model out without running it."""
     if not isinstance(backbone, PreTrainedModel):
-        raise refuse("expected a Transformers model; merge a PEFT model first, with merge_and_unload()")
-    if backbone.config.model_type == "acros":
-        raise refuse("it has a sense pathway already; load it with from_pretrained")
-    if backbone.config.is_encoder_decoder or not isinstance(backbone.get_output_embeddings(), nn.Linear):
-        raise refuse("expected a decoder with a linear language-model head; load one with AutoModelForCausalLM")
-    if type(backbone.config) not in MODEL_FOR_CAUSAL_LM_MAPPING or type(backbone).__module__.startswith(
-        "transformers_modules"
-    ):
-        raise refuse("its code is not part of Transformers, so a checkpoint could not rebuild it")
+        return "expected a Transformers model; merge a PEFT model first, with merge_and_unload()"
+    config = backbone.config
+    if config.model_type == "acros":
+        return "it has a sense pathway already; load it with from_pretrained"
+    if config.is_encoder_decoder or not isinstance(backbone.get_output_embeddings(), nn.Linear):
+        return "expected a decoder with a linear language-model head; load one with AutoModelForCausalLM"
+    is_remote_code = type(backbone).__module__.startswith("transformers_modules")
+    if is_remote_code or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return "its code is not part of Transformers, so a checkpoint could not rebuild it"
     if getattr(backbone, "hf_quantizer", None) is not None:
-        raise refuse("a checkpoint could not rebuild its quantized layers; load it in bfloat16 instead")
-    attends = getattr(backbone.config.get_text_config(), "num_attention_heads", None)
+        return "a checkpoint could not rebuild its quantized layers; load it in bfloat16 instead"
+    attends = getattr(config.get_text_config(), "num_attention_heads", None)
     if not attends or CACHE_NAME not in inspect.signature(backbone.forward).parameters:
-        raise refuse("it keeps no past_key_values, which the pathway's cache is added to; use an attention model")
-
-    if head_input(backbone.eval(), input_ids=torch.tensor([[3, 4]], device=backbone.device)).shape[:-1] != (1, 2):
-        raise refuse("its head does not read one state a position")
-    if _leaks(backbone, [[3, 4], [3, 5]], slice(0, 1)):
-        raise refuse("it attends to later tokens; use a causal decoder")
+        return "it keeps no past_key_values, which the pathway's cache is added to; use an attention model"
+    return None
 
 
-def _leaks(backbone: PreTrainedModel, rows: list[list[int]], alike: slice, positions: Any = None) -> bool:
-    """Whether two rows' states differ at positions that should see only what the rows have in common."""
-    inputs = {"input_ids": rows, **({"position_ids": positions} if positions else {})}
-    one, other = head_input(backbone, **{k: torch.tensor(v, device=backbone.device) for k, v in inputs.items()}).float()
-    rounding = torch.finfo(backbone.dtype).eps * one[alike].norm()
-    return bool((one - other)[alike].norm() > 1e-4 * (one - other).norm() + rounding)
+def _fault_in_states(backbone: PreTrainedModel) -> str | None:
+    """What two tokens show to be wrong with the states that the head reads."""
+    backbone.eval()
+    input_ids = torch.tensor([[3, 4], [3, 5]], device=backbone.device)
+    if head_input(backbone, input_ids=input_ids[:1]).shape[:-1] != (1, 2):
+        return "its head does not read one state a position"
+    if _leaks(backbone, slice(0, 1), input_ids=input_ids):
+        return "it attends to later tokens; use a causal decoder"
+    return None
+
+
+def _leaks(backbone: PreTrainedModel, alike: slice, **inputs: Tensor) -> bool:
+    """Whether two rows' states differ at the positions `alike`, which should see only what the rows have in common."""
+    first, second = head_input(backbone, **inputs).float()
+    difference = first - second
+    rounding = torch.finfo(backbone.dtype).eps * first[alike].norm()
+    return bool(difference[alike].norm() > 1e-4 * difference.norm() + rounding)

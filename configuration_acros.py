@@ -1,6 +1,7 @@
-"""ACROS's configuration. This file travels with every checkpoint, so it needs only transformers."""
+"""ACROS's configuration. This file travels with every checkpoint, so it needs only Transformers."""
 
 import copy
+import inspect
 from typing import Any
 
 from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
@@ -8,6 +9,10 @@ from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 FORMAT_VERSION = 1
 MAX_SENSES = 1024
 OUTPUT_MODES = ("residual", "backpack")
+ACTIVATION_SETTINGS = ("hidden_activation", "hidden_act", "activation_function")  # Families name it differently.
+
+JsonObject = dict[str, Any]  # As acros_common.json_types has it, which a checkpoint cannot import.
+Keywords = dict[str, Any]
 
 
 class AcrosConfig(PreTrainedConfig):
@@ -25,6 +30,10 @@ class AcrosConfig(PreTrainedConfig):
         base_model_license: its licence id, for the model card.
         training_runs: the settings and results of each run that trained this model, oldest first.
         format_version: the checkpoint format. A newer one than this code knows is refused.
+
+    Example:
+        config = AcrosConfig(AutoConfig.from_pretrained("HuggingFaceTB/SmolLM2-135M"), num_senses=8)
+        model = AcrosForCausalLM(config)  # With random weights; `from_backbone` keeps the decoder's.
     """
 
     model_type = "acros"
@@ -33,7 +42,7 @@ class AcrosConfig(PreTrainedConfig):
 
     def __init__(
         self,
-        text_config: PreTrainedConfig | dict[str, Any] | None = None,
+        text_config: PreTrainedConfig | JsonObject | None = None,
         num_senses: int = 32,
         sense_intermediate_scale: int = 4,
         sense_activation: str | None = None,
@@ -41,7 +50,7 @@ class AcrosConfig(PreTrainedConfig):
         sense_table_size: int = 2048,
         base_model: str | None = None,
         base_model_license: str | None = None,
-        training_runs: list[dict[str, Any]] | None = None,
+        training_runs: list[JsonObject] | None = None,
         format_version: int = FORMAT_VERSION,
         **kwargs: Any,
     ) -> None:
@@ -74,28 +83,48 @@ class AcrosConfig(PreTrainedConfig):
 
     @property
     def vocab_size(self) -> int:
+        """The size of the backbone's vocabulary."""
         return self.get_text_config().vocab_size
 
+    @staticmethod
+    def split_keywords(keywords: Keywords) -> tuple[Keywords, Keywords]:
+        """Return the keywords that are settings of this class, and the others."""
+        names = inspect.signature(AcrosConfig.__init__).parameters
+        settings = {name: value for name, value in keywords.items() if name in names}
+        others = {name: value for name, value in keywords.items() if name not in names}
+        return settings, others
+
+    def check_head_width(self, head_width: int) -> None:
+        """Raise a ValueError unless the senses' queries and keys can share the width of the backbone's head evenly."""
+        if head_width % self.num_senses:
+            divisors = ", ".join(str(count) for count in range(1, 129) if head_width % count == 0)
+            raise ValueError(
+                f"num_senses={self.num_senses} does not divide the backbone's width, {head_width}; use {divisors}"
+            )
+
+    def get_text_config(self, decoder: bool | None = None, encoder: bool | None = None) -> PreTrainedConfig:
+        """Return the decoder's configuration, which a multimodal backbone nests once more."""
+        return self.text_config.get_text_config(decoder=decoder, encoder=encoder)
+
     @classmethod
-    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
-        if "text_config" not in config_dict or config_dict.get("model_type", cls.model_type) != cls.model_type:
+    def from_dict(cls, config_dict: JsonObject, **kwargs: Any) -> "AcrosConfig | tuple[AcrosConfig, Keywords]":
+        """Return the configuration that a `config.json` holds, as Transformers does. A plain decoder's is refused."""
+        model_type = config_dict.get("model_type", cls.model_type)
+        if "text_config" not in config_dict or model_type != cls.model_type:
             raise ValueError(
                 f"this is the configuration of a {config_dict.get('model_type')!r} model, not of an ACROS checkpoint; "
                 "wrap a plain decoder with AcrosForCausalLM.from_backbone"
             )
         return super().from_dict(config_dict, **kwargs)
 
-    def get_text_config(self, decoder: bool | None = None, encoder: bool | None = None) -> PreTrainedConfig:
-        # A multimodal backbone nests its decoder's configuration once more.
-        return self.text_config.get_text_config(decoder=decoder, encoder=encoder)
-
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> JsonObject:
+        """Return what `config.json` holds. The backbone's path is left out, since it may be a private local one."""
         fields = super().to_dict()
-        fields["text_config"].pop("_name_or_path", None)  # It may be a private local path.
+        fields["text_config"].pop("_name_or_path", None)
         return fields
 
 
-def _backbone_config(config: PreTrainedConfig | dict[str, Any] | None) -> PreTrainedConfig:
+def _backbone_config(config: PreTrainedConfig | JsonObject | None) -> PreTrainedConfig:
     if isinstance(config, PreTrainedConfig):
         return copy.deepcopy(config)
     fields = dict(config or {})
@@ -106,8 +135,11 @@ def _backbone_config(config: PreTrainedConfig | dict[str, Any] | None) -> PreTra
 
 
 def _activation_of(config: PreTrainedConfig) -> str:
-    names = (getattr(config, key, None) for key in ("hidden_activation", "hidden_act", "activation_function"))
-    return next((name for name in names if isinstance(name, str)), "gelu")
+    for setting in ACTIVATION_SETTINGS:
+        activation = getattr(config, setting, None)
+        if isinstance(activation, str):
+            return activation
+    return "gelu"
 
 
 AcrosConfig.register_for_auto_class()

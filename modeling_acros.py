@@ -1,84 +1,183 @@
 """ACROS: a gated sense pathway beside a frozen decoder (Cruz and Aji, arXiv:2605.28669, section 3).
 
-This file travels with every checkpoint, so it needs only torch and transformers.
+`SensePathway.forward` is the method. This file and the four that it imports travel with every checkpoint, so they
+need only torch, Transformers and huggingface_hub.
 
-Shapes: B batch, T tokens, K senses, D the width of the backbone's head, V vocabulary,
-Q the positions that are asked for, J all positions so far (cached ones too), U distinct tokens.
+Shapes: B batch, T new tokens, J all positions so far (cached ones too), Q the positions that are asked for,
+K senses, D the width of the backbone's head, U distinct tokens.
 """
 
-import functools
 import inspect
 import os
-import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
-from transformers import (
-    AutoModelForCausalLM,
-    GenerationMixin,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-)
+from transformers import AutoModelForCausalLM, GenerationMixin, PreTrainedModel
 from transformers.activations import ACT2FN
 from transformers.cache_utils import Cache, DynamicCache
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
-try:  # On the Hub the two files form a package; installed, they are top-level modules.
-    from .backbone_acros import (
-        CACHE_NAME,
-        Head,
-        _check_backbone,
-        _leaks,
-        _real_tokens,
-        additive_mask,
-        find_documents,
-        keeps_texts_apart,
-        run_with_head_input,
-        takes_any_mask,
-    )
-    from .cache_acros import SenseCacheLayer, SenseTable, _past_length, _sense_layer
+try:  # In a checkpoint the five files form a package; installed, they are top-level modules.
+    from .backbone_acros import CACHE_NAME, Head, KeptLogits, Packing, TokenBatch, check_backbone, run_with_head_input
+    from .cache_acros import SenseCacheLayer, SenseSource, SenseTable, cached_length, given_cache
     from .configuration_acros import AcrosConfig
-    from .saving_acros import (
-        BLANK_CARD_MARK,
-        CARD_MARK,
-        WEIGHT_FILES,
-        _tokenizer_and_card,
-        license_in,
-        pushing,
-        replacing_files,
-    )
+    from .saving_acros import AcrosPreTrainedModel, load_backbone, origin_of
 except ImportError:
-    from backbone_acros import (
-        CACHE_NAME,
-        Head,
-        _check_backbone,
-        _leaks,
-        _real_tokens,
-        additive_mask,
-        find_documents,
-        keeps_texts_apart,
-        run_with_head_input,
-        takes_any_mask,
-    )
-    from cache_acros import SenseCacheLayer, SenseTable, _past_length, _sense_layer
+    from backbone_acros import CACHE_NAME, Head, KeptLogits, Packing, TokenBatch, check_backbone, run_with_head_input
+    from cache_acros import SenseCacheLayer, SenseSource, SenseTable, cached_length, given_cache
     from configuration_acros import AcrosConfig
-    from saving_acros import (
-        BLANK_CARD_MARK,
-        CARD_MARK,
-        WEIGHT_FILES,
-        _tokenizer_and_card,
-        license_in,
-        pushing,
-        replacing_files,
-    )
+    from saving_acros import AcrosPreTrainedModel, load_backbone, origin_of
 
-QUERY_BLOCK = 128
+QUERY_BLOCK = 128  # C is computed for this many positions at a time.
+
+
+class SenseNetwork(nn.Module):
+    """Equation 9: E, a token's K sense vectors (...,K,D), from its embedding (...,width) alone."""
+
+    def __init__(self, config: AcrosConfig, width: int, head_width: int) -> None:
+        super().__init__()
+        hidden_width = config.sense_intermediate_scale * width
+        self.shape = (config.num_senses, head_width)
+        self.activation = ACT2FN[config.sense_activation]
+        self.input_norm = nn.LayerNorm(width)
+        self.block_norm = nn.LayerNorm(width)
+        self.output_norm = nn.LayerNorm(width)
+        self.block_up = nn.Linear(width, 4 * width)
+        self.block_down = nn.Linear(4 * width, width)
+        self.output_up = nn.Linear(width, hidden_width)
+        self.output_down = nn.Linear(hidden_width, config.num_senses * head_width)
+
+    def features(self, embeddings: Tensor) -> Tensor:
+        """Return what the final MLP reads: the embeddings after one residual block and a LayerNorm, (...,width)."""
+        embeddings = embeddings.to(self.input_norm.weight.dtype)
+        residual = embeddings + self.input_norm(embeddings)
+        hidden = self.activation(self.block_up(self.block_norm(residual)))
+        return self.output_norm(residual + self.block_down(hidden))
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        """Return the senses of embeddings: (...,width) to (...,K,D)."""
+        hidden = self.activation(self.output_up(self.features(embeddings)))
+        return self.output_down(hidden).unflatten(-1, self.shape)
+
+
+def sense_weights(
+    queries: Tensor, keys: Tensor, at: Tensor, documents: Tensor, shares: Tensor | None, scales: Tensor | None
+) -> Tensor:
+    """Equation 11: return C, (B,K,Q,J), the weight that each position gives each sense in its own document's past.
+
+    `queries`, (B,K,Q,D/K), stand at the positions `at`, (Q,). `SenseAttention` describes the other arguments.
+    """
+    length = keys.shape[2]
+    is_later = torch.arange(length, device=at.device) > at[:, None]
+    in_another_document = documents[:, at, None] != documents[:, None, :length]
+    unseen = is_later | in_another_document  # (B,Q,J)
+
+    scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+    weights = scores.masked_fill_(unseen[:, None], -torch.inf).softmax(-1)
+    if shares is not None:
+        weights = weights * shares
+    if scales is not None:
+        weights = weights * scales[:, :, None, :length]
+    return weights
+
+
+class SenseAttention(NamedTuple):
+    """What C is computed from. All of C is quadratic in the text's length, so its rows are made on request."""
+
+    queries: Tensor  # (B,K,T,D/K)
+    keys: Tensor  # (B,K,J,D/K)
+    documents: Tensor  # (B,J): each position's document, and -1 for padding
+    shares: Tensor | None  # (B,K,T,1): a Backpack's convex weights over senses
+    scales: Tensor | None  # (B,K,J): an edit's factor for each sense of each position
+
+    @property
+    def past(self) -> int:
+        """The number of cached positions, J - T."""
+        return self.keys.shape[2] - self.queries.shape[2]
+
+    def weights(self, positions: Tensor, length: int | None = None) -> Tensor:
+        """Return the rows of C, (B,K,Q,J), for `positions` among the new tokens. `length` keeps only the first keys."""
+        shares = None if self.shares is None else self.shares[:, :, positions]
+        queries = self.queries[:, :, positions]
+        keys = self.keys[:, :, :length]
+        return sense_weights(queries, keys, self.past + positions, self.documents, shares, self.scales)
+
+
+def sense_mixture(attention: SenseAttention, senses: Tensor, rows: Tensor, positions: Tensor) -> Tensor:
+    """Equation 1: return M = Σ C E, (B,Q,D), at `positions` among the new tokens, without ever holding all of C.
+
+    `senses`, (U,K,D), has each distinct token once, and `rows`, (B,J), is each position's row in it.
+    """
+    num_senses = senses.shape[1]
+    vectors = senses.flatten(0, 1)  # (U*K,D)
+    index = rows[:, None] * num_senses + torch.arange(num_senses, device=rows.device)[:, None]  # (B,K,J)
+    if len(positions) == 1 and not torch.is_grad_enabled():  # Decoding: sum the vectors where they lie.
+        weights = attention.weights(positions).flatten(1).to(vectors.dtype)
+        return F.embedding_bag(index.flatten(1), vectors, per_sample_weights=weights, mode="sum")[:, None]
+
+    values = F.embedding(index, vectors)  # E, (B,K,J,D)
+    blocks = positions.split(QUERY_BLOCK)
+    if len(blocks) > 1 and torch.is_grad_enabled():  # Recomputing C in the backward pass keeps memory linear in T.
+        mixtures = [checkpoint(_mix_block, attention, values, block, use_reentrant=False) for block in blocks]
+    else:
+        mixtures = [_mix_block(attention, values, block) for block in blocks]
+    return torch.cat(mixtures, dim=1)
+
+
+def _mix_block(attention: SenseAttention, values: Tensor, positions: Tensor) -> Tensor:
+    length = attention.past + int(positions.max()) + 1  # Later keys have no weight.
+    weights = attention.weights(positions, length).to(values.dtype)
+    return (weights @ values[:, :, :length]).sum(1)
+
+
+class SensePathway(nn.Module):
+    """All that induction trains: the sense network, the contextualization layer and the gate."""
+
+    def __init__(self, config: AcrosConfig, width: int, head_width: int) -> None:
+        super().__init__()
+        config.check_head_width(head_width)
+        self.num_senses = config.num_senses
+        self.sense_network = SenseNetwork(config, width, head_width)
+        self.contextualization = nn.Linear(head_width, 2 * head_width)
+        self.convex_weights = nn.Linear(head_width, config.num_senses) if config.output_mode == "backpack" else None
+        self.gate = nn.Parameter(torch.zeros(()))
+
+    def forward(
+        self,
+        base: Tensor,
+        cache: SenseCacheLayer,
+        rows: Tensor,
+        documents: Tensor,
+        positions: Tensor,
+        scales: Tensor | None,
+    ) -> tuple[Tensor, SenseAttention]:
+        """Return H at `positions`, (B,Q,D), and the attention that mixed it, from the backbone's states (B,T,D).
+
+        `rows`, (B,T), is each new token's row in `cache.senses`. See `SenseAttention` for `documents` and `scales`.
+        """
+        queries, keys = self.queries_and_keys(base)  # Equation 10
+        keys = cache.append(keys, rows)
+        attention = SenseAttention(queries, keys, documents, self.shares(base), scales)  # Equation 11
+        mixture = sense_mixture(attention, cache.senses, cache.rows, positions)  # Equation 1
+        if attention.shares is not None:  # A Backpack predicts from senses alone.
+            return self.gate * mixture, attention
+        return base[:, positions] + self.gate * mixture, attention  # Equation 2
+
+    def queries_and_keys(self, base: Tensor) -> tuple[Tensor, Tensor]:
+        """Equation 10: return each sense's queries and keys, both (B,K,T,D/K), from the backbone's states (B,T,D)."""
+        projected = self.contextualization(base).unflatten(-1, (2, self.num_senses, -1))  # (B,T,2,K,D/K)
+        queries, keys = projected.permute(2, 0, 3, 1, 4)
+        return queries, keys
+
+    def shares(self, base: Tensor) -> Tensor | None:
+        """Equation 8: return a Backpack's convex weights over senses, (B,K,T,1). ACROS has none."""
+        if self.convex_weights is None:
+            return None
+        return self.convex_weights(base).softmax(-1).mT.unsqueeze(-1)
 
 
 @dataclass
@@ -102,95 +201,15 @@ class AcrosOutput(CausalLMOutputWithPast):
     sense_rows: Tensor | None = None
 
 
-class SenseNetwork(nn.Module):
-    """A token's embedding (..., width) to its K sense vectors (..., K, D)."""
-
-    def __init__(self, config: AcrosConfig, width: int, head_width: int) -> None:
-        super().__init__()
-        self.shape = (config.num_senses, head_width)
-        hidden = config.sense_intermediate_scale * width
-        self.activation = ACT2FN[config.sense_activation]
-        self.input_norm, self.block_norm, self.output_norm = (nn.LayerNorm(width) for _ in range(3))
-        self.block_up, self.block_down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
-        self.output_up, self.output_down = nn.Linear(width, hidden), nn.Linear(hidden, config.num_senses * head_width)
-
-    def features(self, embeddings: Tensor) -> Tensor:
-        x = embeddings.to(self.input_norm.weight.dtype)
-        r = x + self.input_norm(x)
-        r = r + self.block_down(self.activation(self.block_up(self.block_norm(r))))
-        return self.output_norm(r)
-
-    def forward(self, embeddings: Tensor) -> Tensor:
-        return self.output_down(self.activation(self.output_up(self.features(embeddings)))).unflatten(-1, self.shape)
-
-
-class SensePathway(nn.Module):
-    """All that induction trains: the sense network, the contextualization layer and the gate."""
-
-    def __init__(self, config: AcrosConfig, width: int, head_width: int) -> None:
-        super().__init__()
-        if head_width % config.num_senses:
-            divisors = ", ".join(str(k) for k in range(1, 129) if head_width % k == 0)
-            raise ValueError(
-                f"num_senses={config.num_senses} does not divide the backbone's width, {head_width}; use {divisors}"
-            )
-        self.num_senses = config.num_senses
-        self.sense_network = SenseNetwork(config, width, head_width)
-        self.contextualization = nn.Linear(head_width, 2 * head_width)
-        self.convex_weights = nn.Linear(head_width, config.num_senses) if config.output_mode == "backpack" else None
-        self.gate = nn.Parameter(torch.zeros(()))
-
-    def queries_and_keys(self, base: Tensor) -> tuple[Tensor, Tensor]:
-        """Equation 10: (B,T,D) to two of (B,K,T,D/K)."""
-        queries, keys = self.contextualization(base).unflatten(-1, (2, self.num_senses, -1)).permute(2, 0, 3, 1, 4)
-        return queries, keys
-
-    def shares(self, base: Tensor) -> Tensor | None:
-        """Equation 8: the Backpack's convex weights over senses, (B,K,T,1). ACROS has none."""
-        return None if self.convex_weights is None else self.convex_weights(base).softmax(-1).mT.unsqueeze(-1)
-
-
-def sense_weights(
-    queries: Tensor, keys: Tensor, at: Tensor, documents: Tensor, shares: Tensor | None, scales: Tensor | None
-) -> Tensor:
-    """Equation 11: C, (B,K,Q,J), for the queries at positions `at`. A position sees its own document's past."""
-    length = keys.shape[2]
-    unseen = torch.arange(length, device=at.device) > at[:, None]
-    unseen = unseen | (documents[:, at, None] != documents[:, None, :length])  # (B,Q,J)
-    scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
-    weights = scores.masked_fill_(unseen[:, None], -torch.inf).softmax(-1)
-    if shares is not None:
-        weights = weights * shares
-    return weights if scales is None else weights * scales[:, :, None, :length]
-
-
-def _flat_rows(rows: Tensor, num_senses: int) -> Tensor:
-    """Rows of (U,K,D), (B,J), as rows of (U*K,D), (B,K,J)."""
-    return rows[:, None] * num_senses + torch.arange(num_senses, device=rows.device)[:, None]
-
-
-def sense_mixture(weigh: Callable[[slice, int], Tensor], senses: Tensor, rows: Tensor, at: Tensor) -> Tensor:
-    """Equation 1: M, (B,Q,D), without ever holding all of C. `weigh(block, length)` gives a block of C."""
-    flat, index = senses.flatten(0, 1), _flat_rows(rows, senses.shape[1])
-    if len(at) == 1 and not torch.is_grad_enabled():  # Decoding: sum the rows where they lie.
-        weights = weigh(slice(None), rows.shape[1]).flatten(1).to(flat.dtype)
-        return F.embedding_bag(index.flatten(1), flat, per_sample_weights=weights, mode="sum")[:, None]
-
-    def mix(values: Tensor, block: slice) -> Tensor:
-        length = int(at[block].max()) + 1
-        return (weigh(block, length).to(values.dtype) @ values[:, :, :length]).sum(1)
-
-    values = F.embedding(index, flat)  # (B,K,J,D)
-    blocks = [slice(start, start + QUERY_BLOCK) for start in range(0, len(at), QUERY_BLOCK)]
-    if len(blocks) > 1 and torch.is_grad_enabled():  # Recomputing C in the backward pass keeps memory linear in T.
-        return torch.cat([checkpoint(mix, values, block, use_reentrant=False) for block in blocks], dim=1)
-    return torch.cat([mix(values, block) for block in blocks], dim=1)
-
-
-class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
+class AcrosForCausalLM(AcrosPreTrainedModel, GenerationMixin):
     """Any Transformers decoder with a sense pathway. Start with `from_backbone` or `from_pretrained`.
 
     The whole backbone runs, and only its head's input is changed, so each family keeps its own scaling of logits.
+
+    Example:
+        model = AcrosForCausalLM.from_backbone("HuggingFaceTB/SmolLM2-135M", num_senses=32)
+        output = model(**model.tokenizer("The bank approved it.", return_tensors="pt"), output_senses=True)
+        output.senses, output.sense_weights  # (B,K,T,D), (B,K,T,T)
     """
 
     config_class = AcrosConfig
@@ -201,9 +220,6 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
     _no_split_modules = ["SensePathway"]
     _keep_in_fp32_modules_strict = ["pathway"]  # Small updates, the gate's above all, vanish in 16 bits.
 
-    #: Writes the model card. The acros package sets it; without the package a model keeps the card it came with.
-    render_card: ClassVar[Callable[[AcrosConfig], str] | None] = None
-
     def __init__(self, config: AcrosConfig, backbone: PreTrainedModel | None = None) -> None:
         super().__init__(config)
         if backbone is None:
@@ -213,12 +229,12 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
                 module._is_hf_initialized = True  # Or post_init would draw its weights anew.
         config.text_config = backbone.config
         self.backbone = backbone
-        width, head_width = self.get_input_embeddings().weight.shape[1], self.get_output_embeddings().weight.shape[1]
+        width = self.get_input_embeddings().weight.shape[1]
+        head_width = self.get_output_embeddings().weight.shape[1]
         self.pathway = SensePathway(config, width, head_width).float()
-        self.logits_of = Head(backbone)
+        self.logits_of = Head(backbone)  # Equation 3
         self.sense_table = SenseTable()
-        self.tokenizer: PreTrainedTokenizerBase | None = None
-        self.card: str | None = None
+        self._packing = Packing(backbone)
         self._takes_positions = "position_ids" in inspect.signature(backbone.forward).parameters
         self.post_init()
 
@@ -229,62 +245,32 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         elif isinstance(module, nn.LayerNorm):
             nn.init.ones_(module.weight)
             nn.init.zeros_(module.bias)
-        elif isinstance(module, SensePathway):
-            nn.init.constant_(module.gate, float(self.config.output_mode == "backpack"))
+        elif isinstance(module, SensePathway):  # ACROS starts as its backbone; a Backpack has nothing but the mixture.
+            nn.init.constant_(module.gate, 1.0 if self.config.output_mode == "backpack" else 0.0)
 
     @classmethod
     def from_backbone(
         cls, backbone: str | os.PathLike[str] | PreTrainedModel, num_senses: int = 32, **kwargs: Any
     ) -> "AcrosForCausalLM":
-        """Wrap a decoder, given by Hub id, by folder or loaded. A loaded one is shared, not copied, and frozen.
+        """Return a decoder with an untrained sense pathway, whose closed gate leaves the logits as they were.
 
-        Keywords that `AcrosConfig` names go to it, and the others to the backbone's `from_pretrained`, where `dtype`
-        defaults to float32.
+        `backbone` is a Hub id, a folder or a loaded model, which is frozen and shared, not copied. Keywords that
+        `AcrosConfig` names go to it, and the others to the backbone's `from_pretrained` (`dtype` defaults to float32).
         """
-        fields = inspect.signature(AcrosConfig.__init__).parameters
-        settings = {key: kwargs.pop(key) for key in list(kwargs) if key in fields}
+        settings, loading_options = AcrosConfig.split_keywords(kwargs)
         AcrosConfig(num_senses=num_senses, **settings)  # Refuse bad settings before a long download.
-        if isinstance(backbone, str | os.PathLike):
-            defaults = {"dtype": kwargs.pop("torch_dtype", torch.float32), "trust_remote_code": False}
-            decoder = AutoModelForCausalLM.from_pretrained(backbone, **{**defaults, **kwargs})
-        elif kwargs:
-            raise TypeError(f"{', '.join(kwargs)}: the backbone is loaded already, so loading options do not apply")
-        else:
-            decoder = backbone
-        _check_backbone(decoder)
+        decoder = load_backbone(backbone, loading_options)
+        check_backbone(decoder)
 
-        source = decoder.name_or_path
-        tokenizer, card = _tokenizer_and_card(source, decoder.config, kwargs)
-        settings.setdefault("base_model", (Path(source).name if Path(source).exists() else source) or None)
-        settings.setdefault("base_model_license", license_in(card))
+        origin = origin_of(decoder, loading_options)
+        settings = {"base_model": origin.name, "base_model_license": origin.license, **settings}
         attention = decoder.config._attn_implementation
         model = cls(AcrosConfig(decoder.config, num_senses, attn_implementation=attention, **settings), decoder)
         model.pathway.to(model.get_output_embeddings().weight.device)
         model.backbone.requires_grad_(False)
-        model.generation_config, model.tokenizer = decoder.generation_config, tokenizer
+        model.generation_config = decoder.generation_config
+        model.tokenizer = origin.tokenizer
         return model.eval()
-
-    def train(self, mode: bool = True) -> "AcrosForCausalLM":
-        super().train(mode)
-        if not any(parameter.requires_grad for parameter in self.backbone.parameters()):
-            self.backbone.eval()  # A frozen backbone is also the teacher, so it never uses dropout.
-        return self
-
-    def get_input_embeddings(self) -> Any:
-        return self.backbone.get_input_embeddings()
-
-    def set_input_embeddings(self, value: nn.Module) -> None:
-        self.backbone.set_input_embeddings(value)
-
-    def get_output_embeddings(self) -> Any:
-        return self.backbone.get_output_embeddings()
-
-    def set_output_embeddings(self, new_embeddings: nn.Module) -> None:
-        self.backbone.set_output_embeddings(new_embeddings)
-
-    @staticmethod
-    def create_masks_for_generate(attention_mask: Tensor | None, **kwargs: Any) -> Tensor | None:
-        return attention_mask  # The pathway needs the 2D mask, which a static cache would have expanded.
 
     def forward(
         self,
@@ -302,180 +288,99 @@ class AcrosForCausalLM(PreTrainedModel, GenerationMixin):
         return_dict: bool | None = None,
         cache: Cache | None = None,
         **kwargs: Any,
-    ) -> AcrosOutput | tuple[Any, ...]:
-        """As any causal LM's `forward`. See `AcrosOutput` for `output_senses` and `output_states`.
+    ) -> AcrosOutput | tuple[object, ...]:
+        """Return what any causal LM's `forward` does. See `AcrosOutput` for `output_senses` and `output_states`.
 
         `sense_scales`, (B,K,J), multiplies each position's senses in every mixture: this is how senses are edited.
         `cache` is another name for `past_key_values`.
         """
-        tokens = input_ids if inputs_embeds is None else inputs_embeds
-        if tokens is None or (input_ids is not None and inputs_embeds is not None):
-            raise ValueError("give exactly one of input_ids and inputs_embeds")
-        if cache is not None and past_key_values is not None:
-            raise ValueError("cache and past_key_values are one argument; give one of them")
-        past_key_values = cache if past_key_values is None else past_key_values
-        batch, length = tokens.shape[:2]
-        past = _past_length(past_key_values)
-        documents = find_documents(_real_tokens(attention_mask, batch, past + length, tokens.device), position_ids)
-        if not past and position_ids is not None and documents.max() > 0:
-            if not self.can_pack(length):
-                raise ValueError("this backbone cannot keep packed documents apart; give each a row of its own")
-            if past_key_values is not None:
-                raise ValueError("position_ids show packed documents, which cannot be cached; pass use_cache=False")
-            attention_mask, use_cache = self._packed_mask(documents), False
+        cache = given_cache(past_key_values, cache)
+        batch = TokenBatch(input_ids, inputs_embeds, attention_mask, position_ids, past=cached_length(cache))
+        kept = KeptLogits(logits_to_keep, batch.positions, needs_all_states=output_states)
+        if batch.is_packed:
+            attention_mask = self._packing.mask(batch.documents, cache)
+            use_cache = False
         if use_cache is None:
             use_cache = not self.training and getattr(self.config.get_text_config(), "use_cache", True)
-        if use_cache and past_key_values is None:
-            past_key_values = DynamicCache(config=self.config.get_text_config(decoder=True))
+        if use_cache and cache is None:
+            cache = DynamicCache(config=self.config.get_text_config(decoder=True))
         if position_ids is not None and self._takes_positions:
             kwargs["position_ids"] = position_ids
 
-        everywhere = torch.arange(length, device=tokens.device)
-        keep: Any = slice(-logits_to_keep, None) if isinstance(logits_to_keep, int) else logits_to_keep
-        by_row = isinstance(keep, Tensor) and keep.ndim == 2  # A mask (B,T), or each row's positions.
-        kept = everywhere if by_row else everywhere[keep]
-        asked = everywhere if output_states or not len(kept) else kept
-        extras: dict[str, Any] = {}
+        extras: dict[str, Tensor] = {}
 
         @torch.compiler.disable
         def add_senses(base: Tensor) -> Tensor:
-            pathway, layer = self.pathway, _sense_layer(past_key_values)
-            device = pathway.gate.device
-            senses, rows = self._distinct_senses(tokens, inputs_embeds is None, layer, starts_text=not past)
-            states = base.to(pathway.gate)
-            queries, keys = pathway.queries_and_keys(states)
-            keys, rows = layer.update(keys, rows[:, None, :, None])
-            rows, shares, visible = rows[:, 0, :, 0], pathway.shares(states), documents.to(device)
-
-            def weigh(positions: Tensor, block: slice, seen: int) -> Tensor:
-                q = positions[block].to(device)
-                share = None if shares is None else shares[:, :, q]
-                return sense_weights(queries[:, :, q], keys[:, :, :seen], past + q, visible, share, sense_scales)
-
-            mixture = sense_mixture(functools.partial(weigh, asked), senses, rows, past + asked)
-            final = pathway.gate * mixture
-            if shares is None:
-                final = states[:, asked.to(device)] + final  # Equation 2
+            layer = SenseCacheLayer.of(cache)
+            final, attention = self._run_pathway(base, batch, layer, kept.computed, sense_scales)
             if output_senses:
-                extras["senses"] = senses[rows].transpose(1, 2)
-                extras["sense_weights"] = weigh(everywhere, slice(None), past + length)
+                extras["senses"] = layer.senses[layer.rows].transpose(1, 2)
+                extras["sense_weights"] = attention.weights(batch.positions.to(final.device))
             if output_states:
-                extras.update(base_states=base, final_states=final, distinct_senses=senses, sense_rows=rows)
-            if by_row:
-                final, own = final.to(base), keep.to(base.device)
-                return final[own] if own.dtype == torch.bool else final.take_along_dim(own[..., None], 1)
-            return (final if asked is kept else final[:, kept.to(device)]).to(base)
+                extras.update(base_states=base, final_states=final, distinct_senses=layer.senses, sense_rows=layer.rows)
+            return kept.select(final, like=base)
 
-        output = run_with_head_input(
-            self.backbone,
-            add_senses,
-            input_ids=input_ids,
-            inputs_embeds=inputs_embeds,
-            attention_mask=attention_mask,
-            use_cache=use_cache,
-            **{CACHE_NAME: past_key_values},
-            **kwargs,
-        )
+        inputs = {"input_ids": input_ids, "inputs_embeds": inputs_embeds, "attention_mask": attention_mask}
+        caching = {"use_cache": use_cache, CACHE_NAME: cache}
+        output = run_with_head_input(self.backbone, add_senses, **inputs, **caching, **kwargs)
+
         loss = None
         if labels is not None:
             loss = self.loss_function(logits=output.logits, labels=labels, vocab_size=output.logits.shape[-1], **kwargs)
-        result = AcrosOutput(loss, output.logits, past_key_values, output.hidden_states, output.attentions, **extras)
-        return result if (self.config.return_dict if return_dict is None else return_dict) else result.to_tuple()
+        result = AcrosOutput(loss, output.logits, cache, output.hidden_states, output.attentions, **extras)
+        if return_dict is None:
+            return_dict = self.config.return_dict
+        return result if return_dict else result.to_tuple()
+
+    def _run_pathway(
+        self, base: Tensor, batch: TokenBatch, layer: SenseCacheLayer, positions: Tensor, scales: Tensor | None
+    ) -> tuple[Tensor, SenseAttention]:
+        """Put the batch's senses in `layer`, and run the pathway on its own device and in its own precision."""
+        pathway = self.pathway
+        device = pathway.gate.device
+        is_inference = not self.training and not torch.is_grad_enabled()
+        table_size = self.config.sense_table_size if is_inference else 0
+        source = SenseSource(self.get_input_embeddings(), pathway.sense_network, self.sense_table, table_size, device)
+        rows = source.fill(layer, batch.tokens)
+        return pathway(base.to(pathway.gate), layer, rows, batch.documents.to(device), positions.to(device), scales)
 
     def senses_of(self, token_ids: Tensor) -> Tensor:
-        """The sense vectors of tokens, which no context changes: (...) to (...,K,D)."""
-        embeddings = self.get_input_embeddings()
-        return self.pathway.sense_network(embeddings(token_ids.to(embeddings.weight.device)).to(self.pathway.gate))
-
-    def _distinct_senses(
-        self, tokens: Tensor, are_ids: bool, layer: SenseCacheLayer, starts_text: bool
-    ) -> tuple[Tensor, Tensor]:
-        """Add to `layer` the senses that it lacks. Returns all of its senses, (U,K,D), and the tokens' rows, (B,T)."""
-        network, table, device = self.pathway.sense_network, self.sense_table, self.pathway.gate.device
-        remember = self.config.sense_table_size > 0 and not self.training and not torch.is_grad_enabled()
-        if not remember:
-            table.clear()
-        elif starts_text or table.answer is None:
-            table.revalidate(network, self.get_input_embeddings().weight[:1].to(device))
-        if not are_ids:
-            stored = layer.store(network(tokens.flatten(0, 1).to(device)))
-            return layer.senses, torch.arange(stored.start, stored.stop, device=device).view(tokens.shape[:2])
-
-        distinct, inverse = tokens.unique(return_inverse=True)
-        ids = distinct.tolist()
-        if new := [token for token in ids if token not in layer.row_of_token]:
-            embeddings = self.get_input_embeddings()(tokens.new_tensor([new]))[0].to(device)
-            size = self.config.sense_table_size
-            senses = table.look_up(network, embeddings, size) if remember else network(embeddings)
-            layer.row_of_token.update(zip(new, layer.store(senses), strict=True))
-        return layer.senses, tokens.new_tensor([layer.row_of_token[token] for token in ids])[inverse].to(device)
+        """Return the sense vectors of tokens, which no context changes: (...) to (...,K,D)."""
+        embed = self.get_input_embeddings()
+        embeddings = embed(token_ids.to(embed.weight.device))
+        return self.pathway.sense_network(embeddings.to(self.pathway.gate))
 
     def can_pack(self, length: int) -> bool:
-        """Whether documents that share a row of `length` tokens can be kept from seeing each other."""
-        return keeps_texts_apart(self.backbone) and (takes_any_mask(self.backbone, length) or self._packs_by_itself)
+        """Return whether documents that share a row of `length` tokens can be kept from seeing each other."""
+        return self._packing.is_possible(length)
 
-    @functools.cached_property
-    def _packs_by_itself(self) -> bool:
-        return not _leaks(self.backbone, [[3, 4, 5, 6], [7, 8, 5, 6]], slice(2, 4), [[0, 1, 0, 1]] * 2)
+    def train(self, mode: bool = True) -> "AcrosForCausalLM":
+        """Switch to training mode, but for a frozen backbone: it is also the teacher, so it never uses dropout."""
+        super().train(mode)
+        if not any(parameter.requires_grad for parameter in self.backbone.parameters()):
+            self.backbone.eval()
+        return self
 
-    def _packed_mask(self, documents: Tensor) -> Tensor | None:
-        """The backbone's mask for packed documents, (B,1,T,T), since not every family reads it from position_ids."""
-        if not takes_any_mask(self.backbone, documents.shape[1]):
-            return None
-        return additive_mask((documents[:, :, None] == documents[:, None, :]).tril()[:, None], self.backbone.dtype)
+    def get_input_embeddings(self) -> nn.Embedding:
+        """Return the backbone's token embeddings, which the sense network reads too."""
+        return self.backbone.get_input_embeddings()
 
-    @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        """As Transformers', but weights missing from the checkpoint are an error, never drawn at random."""
-        source, wants_info = pretrained_model_name_or_path, kwargs.pop("output_loading_info", False)
-        model, info = super().from_pretrained(source, *args, output_loading_info=True, **kwargs)
-        if missing := sorted(info["missing_keys"]):
-            raise ValueError(
-                f"{source} lacks {len(missing)} of the model's weights, such as {missing[0]}; get a whole copy"
-            )
-        model.backbone.requires_grad_(False)
-        model.tokenizer, model.card = _tokenizer_and_card(source, model.config.text_config, kwargs)
-        return (model, info) if wants_info else model
+    def set_input_embeddings(self, value: nn.Module) -> None:
+        """Replace the backbone's token embeddings."""
+        self.backbone.set_input_embeddings(value)
 
-    def save_pretrained(
-        self,
-        save_directory: str | os.PathLike[str],
-        is_main_process: bool = True,
-        state_dict: dict[str, Tensor] | None = None,
-        push_to_hub: bool = False,
-        *args: Any,
-        **kwargs: Any,
-    ) -> None:
-        """As Transformers', and also writes the tokenizer and the model card. A failed save changes nothing."""
-        folder, save = Path(save_directory), super().save_pretrained
-        with replacing_files(folder, stale=() if kwargs.get("variant") else WEIGHT_FILES) as scratch:
-            # Transformers empties the dictionary that it is given.
-            save(scratch, is_main_process, state_dict and dict(state_dict), False, *args, **kwargs)
-            if is_main_process:
-                self._save_tokenizer_and_card(scratch, beside=folder)
-        if push_to_hub:  # From a copy, so that the folder is whole before the network is touched.
-            kwargs.setdefault("repo_id", folder.resolve().name)
-            with pushing(kwargs["repo_id"], f"the model is saved in {folder}"), tempfile.TemporaryDirectory() as copy:
-                save(copy, is_main_process, state_dict, True, *args, **kwargs)
+    def get_output_embeddings(self) -> nn.Linear:
+        """Return the backbone's language-model head."""
+        return self.backbone.get_output_embeddings()
 
-    def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:
-        """As Transformers', with the tokenizer and the model card."""
-        with pushing(repo_id, "nothing local has changed"):
-            return super().push_to_hub(repo_id, **kwargs)
+    def set_output_embeddings(self, new_embeddings: nn.Module) -> None:
+        """Replace the backbone's language-model head."""
+        self.backbone.set_output_embeddings(new_embeddings)
 
-    def _upload_modified_files(self, working_dir: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
-        # Transformers has just put its blank card in place of ours.
-        self._save_tokenizer_and_card(Path(working_dir), beside=Path(working_dir))
-        return super()._upload_modified_files(working_dir, *args, **kwargs)
-
-    def _save_tokenizer_and_card(self, folder: Path, beside: Path) -> None:
-        """A tokenizer that is in `beside` already, or a card there that someone wrote, is left alone."""
-        if self.tokenizer is not None and not (beside / "tokenizer_config.json").exists():
-            self.tokenizer.save_pretrained(folder)
-        render, path = type(self).render_card, beside / "README.md"
-        ours = not path.exists() or any(mark.encode() in path.read_bytes() for mark in (CARD_MARK, BLANK_CARD_MARK))
-        if ours and (card := self.card or (render and render(self.config))):
-            (folder / "README.md").write_text(card, encoding="utf-8")
+    @staticmethod
+    def create_masks_for_generate(attention_mask: Tensor | None, **kwargs: Any) -> Tensor | None:
+        """Return the 2D mask as it is. The pathway needs it, and a static cache would have expanded it."""
+        return attention_mask
 
 
 AcrosForCausalLM.register_for_auto_class("AutoModelForCausalLM")

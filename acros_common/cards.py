@@ -3,42 +3,52 @@
 import html
 import re
 from importlib import resources
-from pathlib import Path
-from typing import Any
 
 import jinja2
 from huggingface_hub import ModelCardData
-from transformers.utils import cached_file
 
 from acros_common.hub import hub_options, is_hub_id
-from saving_acros import CARD_MARK, license_in
+from saving_acros import CARD_MARK, license_in, read_card
+
+# An underscore inside a word, as in num_senses, is no markup.
+MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$]|(?<!\w)_|_(?!\w)")
 
 
-def as_text(value: Any) -> str:
-    """A value for a Markdown line or table cell, in which it can be nothing but text."""
+def as_text(value: object) -> str:
+    """Return a value for a Markdown line or table cell, escaped so that it can be nothing but text."""
     if value is None:
         return "-"
     if isinstance(value, float):
         return f"{value:.5g}"
-    escaped = re.sub(r"([\\`*\[\]|~$]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(str(value).split()))
+    one_line = " ".join(str(value).split())
+    escaped = MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line)
     return html.escape(escaped, quote=False)
 
 
 def license_of(source: str) -> str | None:
-    """The licence in the card of a model's folder or Hub repository, where one can be read."""
+    """Return the licence id in the card of a model's folder or Hub repository, where one can be read."""
     try:
-        card = cached_file(source, "README.md", **hub_options(source)) if source else None
-        return license_in(Path(card).read_text(encoding="utf-8")) if card else None
-    except (OSError, ValueError):
+        return license_in(read_card(source, hub_options(source)))
+    except OSError:
         return None
 
 
-def render_card(template: str, base_model: str | None, license: str | None, tags: list[str], **values: Any) -> str:
-    """A card's YAML header and body. Every value that the template prints is escaped."""
+def render_card(
+    template: str,
+    base_model: str | None,
+    license: str | None,
+    tags: list[str],
+    library_name: str | None = None,
+    **values: object,
+) -> str:
+    """Return a model card: a YAML header, and the file `template` of model_cards/ filled in.
+
+    The template sees `base_model`, `license` and `values`. Every value that it prints is escaped.
+    """
     header = ModelCardData(
-        base_model=base_model if is_hub_id(base_model or "") else None,
+        base_model=base_model if is_hub_id(base_model or "") else None,  # The Hub refuses any other name there.
         license=license,
-        library_name=values.pop("library_name", None),
+        library_name=library_name,
         pipeline_tag="text-generation",
         tags=tags,
     )

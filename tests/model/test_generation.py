@@ -21,9 +21,11 @@ def generate(model, ids, **options):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("options", [{}, {"do_sample": True}, {"num_beams": 3}], ids=["greedy", "sampling", "beams"])
 def test_cached_equals_uncached(family, options):
-    model, ids = tiny_acros(family), random_ids(2, 6)
+    model = tiny_acros(family)
+    ids = random_ids(2, 6)
     options = {**options, "output_logits": True, "return_dict_in_generate": True}
-    cached, uncached = (generate(model, ids, use_cache=flag, **options) for flag in (True, False))
+    cached = generate(model, ids, use_cache=True, **options)
+    uncached = generate(model, ids, use_cache=False, **options)
     assert torch.equal(cached.sequences, uncached.sequences)
     assert_close(cached.logits, uncached.logits, atol=2e-4, rtol=1e-4)
 
@@ -31,7 +33,8 @@ def test_cached_equals_uncached(family, options):
 @pytest.mark.parametrize("family", ["llama", "neox", "opt-narrow", "gemma3"])
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_a_left_padded_batch_equals_its_rows_alone(family, cache):
-    model, ids = tiny_acros(family), random_ids(2, 7)
+    model = tiny_acros(family)
+    ids = random_ids(2, 7)
     mask = torch.ones_like(ids)
     mask[1, :3] = 0
     for _ in range(2):  # A static cache may be reset and used again.
@@ -42,7 +45,9 @@ def test_a_left_padded_batch_equals_its_rows_alone(family, cache):
 
 @pytest.mark.parametrize("family", ["llama", "neox", "opt"])
 def test_assisted_decoding_equals_greedy(family):
-    model, other, ids = tiny_acros(family), tiny_backbone(seed=1), random_ids(1, 9, high=4)
+    model = tiny_acros(family)
+    other = tiny_backbone(seed=1)
+    ids = random_ids(1, 9, high=4)
     model.generation_config.eos_token_id = other.generation_config.eos_token_id = 10**6
     expected = model.generate(ids, max_new_tokens=8)  # Early releases refuse min_new_tokens with an assistant.
     assert not torch.equal(expected, generate(model.backbone, ids))
@@ -52,7 +57,8 @@ def test_assisted_decoding_equals_greedy(family):
 
 
 def test_generation_from_embeddings_and_from_a_copied_prefix():
-    model, ids = tiny_acros(), random_ids(1, 6)
+    model = tiny_acros()
+    ids = random_ids(1, 6)
     expected = generate(model, ids)
     assert torch.equal(model.generate(inputs_embeds=model.get_input_embeddings()(ids), **LENGTH), expected[:, 6:])
     with torch.no_grad():
@@ -61,7 +67,8 @@ def test_generation_from_embeddings_and_from_a_copied_prefix():
 
 
 def test_pipeline_and_streamer_give_the_generated_text(tokenizer):
-    model, prompt = tiny_acros(), "The bank"
+    model = tiny_acros()
+    prompt = "The bank"
     ids = tokenizer(prompt, return_tensors="pt").input_ids
     streamer = TextIteratorStreamer(tokenizer)
     text = tokenizer.decode(generate(model, ids, streamer=streamer)[0])

@@ -12,25 +12,17 @@ from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
 
 from acros import AcrosForCausalLM
+from saving_acros import license_in
 from support.paths import FIXTURES
 from support.tiny import FAMILIES, random_ids, tiny_acros
 
-FILES = {
-    *("README.md", "config.json", "generation_config.json", "model.safetensors"),
-    *(
-        "configuration_acros.py",
-        "modeling_acros.py",
-        "backbone_acros.py",
-        "cache_acros.py",
-        "saving_acros.py",
-        "tokenizer.json",
-        "tokenizer_config.json",
-    ),
-}
+MODULES = ["modeling_acros", "configuration_acros", "backbone_acros", "cache_acros", "saving_acros"]
+DATA_FILES = {"config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
+FILES = {"README.md"} | DATA_FILES | {f"{module}.py" for module in MODULES}
 
-WITHOUT_OUR_PACKAGE = """
+WITHOUT_OUR_PACKAGE = f"""
 import json, sys
-sys.modules.update(dict.fromkeys(["acros", "langfir", "modeling_acros", "configuration_acros"]))
+sys.modules.update(dict.fromkeys(["acros", "acros_common", "langfir", *{MODULES}]))
 from transformers import AutoModelForCausalLM, AutoTokenizer
 results = []
 for source in sys.argv[1:]:
@@ -49,7 +41,8 @@ def test_every_family_comes_back_whole(family, tmp_path):
     loaded = AutoModelForCausalLM.from_pretrained(tmp_path)
     assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
     assert_close(loaded(random_ids(1, 5)).logits, model(random_ids(1, 5)).logits)
-    assert {name.split(".")[0] for name, p in loaded.named_parameters() if p.requires_grad} == {"pathway"}
+    trainable = [name for name, parameter in loaded.named_parameters() if parameter.requires_grad]
+    assert {name.split(".")[0] for name in trainable} == {"pathway"}
 
 
 def test_a_folder_and_a_pushed_repo_load_without_our_package(tmp_path, hub, tokenizer):
@@ -82,21 +75,9 @@ def test_a_bfloat16_backbone_keeps_its_float32_pathway(tmp_path):
 def test_missing_weights_are_an_error(lost, tmp_path):
     tiny_acros().save_pretrained(tmp_path)
     weights = load_file(tmp_path / "model.safetensors")
-    save_file({k: v.clone() for k, v in weights.items() if not k.startswith(lost)}, tmp_path / "model.safetensors")
+    remaining = {name: weight.clone() for name, weight in weights.items() if not name.startswith(lost)}
+    save_file(remaining, tmp_path / "model.safetensors")
     with pytest.raises(ValueError, match="lacks"):
-        AutoModelForCausalLM.from_pretrained(tmp_path)
-
-
-def test_a_plain_decoder_is_not_loaded_as_acros(backbone_folder):
-    with pytest.raises(ValueError, match="from_backbone"):
-        AcrosForCausalLM.from_pretrained(backbone_folder)
-
-
-def test_a_newer_format_is_an_error(tmp_path):
-    tiny_acros().save_pretrained(tmp_path)
-    config = json.loads((tmp_path / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps({**config, "format_version": config["format_version"] + 1}))
-    with pytest.raises(ValueError, match="upgrade acros-langfir"):
         AutoModelForCausalLM.from_pretrained(tmp_path)
 
 
@@ -125,3 +106,19 @@ def test_a_users_own_tokenizer_and_card_are_kept(tmp_path, tokenizer):
     tiny_acros().save_pretrained(tmp_path)
     loaded = AutoModelForCausalLM.from_pretrained(tmp_path)
     assert (len(loaded.tokenizer), loaded.card) == (loaded.config.vocab_size + 1, "mine")
+
+
+@pytest.mark.parametrize(
+    ("card", "license"),
+    [
+        ("---\nlicense: 'mit'\n---\nlicense: other", "mit"),
+        ("\ufeff---\nlicense: mit # A comment.\n---\n", "mit"),
+        ("---\ntags: [a]\n---\nlicense: other", None),
+        ("---\nlicense:\n- mit\n- other\n---\n", None),
+        ("---\ntags: [\n---\n", None),
+        ("# No header", None),
+        (None, None),
+    ],
+)
+def test_a_licence_is_read_from_any_card_without_an_error(card, license):
+    assert license_in(card) == license

@@ -1,0 +1,28 @@
+"""Settings and stored configurations that are refused."""
+
+import json
+
+import pytest
+from transformers import AutoModelForCausalLM
+
+from acros import AcrosForCausalLM
+from support.tiny import tiny_acros, tiny_backbone
+
+
+@pytest.mark.parametrize(("count", "message"), [(5, "use 1, 2, 4, 8, 16, 32"), (0, "from 1 to"), (10**6, "from 1 to")])
+def test_a_bad_number_of_senses_is_refused(count, message):
+    with pytest.raises(ValueError, match=message):
+        AcrosForCausalLM.from_backbone(tiny_backbone(), num_senses=count)
+
+
+def test_a_plain_decoder_is_not_loaded_as_acros(backbone_folder):
+    with pytest.raises(ValueError, match="from_backbone"):
+        AcrosForCausalLM.from_pretrained(backbone_folder)
+
+
+def test_a_newer_format_is_an_error(tmp_path):
+    tiny_acros().save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({**config, "format_version": config["format_version"] + 1}))
+    with pytest.raises(ValueError, match="upgrade acros-langfir"):
+        AutoModelForCausalLM.from_pretrained(tmp_path)
