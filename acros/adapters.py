@@ -1,10 +1,12 @@
 """LoRA adapters of ACROS models: add, save and merge them."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from torch import nn
+from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 from transformers.utils import cached_file
 
@@ -12,7 +14,11 @@ from acros.card import render_model_card
 from acros_common.extras import require
 from acros_common.hub import hub_options
 from configuration_acros import AcrosConfig
+from modeling_acros import AcrosForCausalLM
 from saving_acros import WEIGHT_FILES, replacing_files
+
+if TYPE_CHECKING:
+    from peft import PeftModel
 
 # Not config.json, which would make Transformers take the folder for a whole model.
 MERGED_CONFIG = "acros_config.json"
@@ -21,20 +27,29 @@ MODEL_FILES = ("config.json", *WEIGHT_FILES)
 
 
 def config_file(folder: str | os.PathLike[str]) -> Path:
-    """The ACROS configuration in a run's folder, whether it holds a whole model or an adapter."""
-    return Path(folder, MERGED_CONFIG if Path(folder, MERGED_CONFIG).exists() else "config.json")
+    """Return the path of the ACROS configuration in a run's folder, whether that holds a whole model or an adapter."""
+    merged_config = Path(folder, MERGED_CONFIG)
+    return merged_config if merged_config.exists() else Path(folder, "config.json")
 
 
-def add_lora(model: Any, rank: int) -> Any:
-    """On every linear map of the backbone and the pathway, but for the head: a tied head would merge wrongly."""
-    peft, head = require("peft", "lora"), model.get_output_embeddings()
-    maps = [name for name, m in model.named_modules() if isinstance(m, (nn.Linear, Conv1D)) and m is not head]
-    return peft.get_peft_model(model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=maps))
+def add_lora(model: AcrosForCausalLM, rank: int) -> PeftModel:
+    """Return `model` with LoRA of `rank` on every linear layer of the backbone and the pathway.
+
+    The head is left out, since one that is tied to the embeddings would merge wrongly.
+    """
+    peft = require("peft", "lora")
+    head = model.get_output_embeddings()
+    targets = [
+        name for name, module in model.named_modules() if isinstance(module, nn.Linear | Conv1D) and module is not head
+    ]
+    return peft.get_peft_model(model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets))
 
 
-def save_adapter(model: Any, folder: Path, state_dict: Any = None) -> None:
+def save_adapter(model: PeftModel, folder: Path, state_dict: dict[str, Tensor] | None = None) -> None:
+    """Write the adapter, the merged model's configuration and a card to `folder`. A failed save changes nothing."""
     settings = model.peft_config[model.active_adapter]
-    if Path(base := settings.base_model_name_or_path or "").is_dir() and base:
+    base = settings.base_model_name_or_path
+    if base and Path(base).is_dir():  # So that the base is found from any working directory.
         settings.base_model_name_or_path = str(Path(base).resolve())
     with replacing_files(folder) as scratch:
         model.save_pretrained(str(scratch), state_dict=state_dict, save_embedding_layers=False)
@@ -43,20 +58,28 @@ def save_adapter(model: Any, folder: Path, state_dict: Any = None) -> None:
 
 
 def adapter_base(name: str) -> str | None:
-    """The model that the adapter `name` was trained on, or None if `name` is not an adapter of ours."""
+    """Return the model that the adapter at `name`, a folder or Hub id, was trained on.
+
+    That is "" if the adapter does not say, and None if `name` is not an adapter of ours.
+    """
     try:
-        found = cached_file(name, MERGED_CONFIG, **hub_options(name))
+        merged_config = cached_file(name, MERGED_CONFIG, **hub_options(name))
     except (OSError, ValueError):
         return None
-    return (require("peft", "lora").PeftConfig.from_pretrained(name).base_model_name_or_path or "") if found else None
+    if not merged_config:
+        return None
+    settings = require("peft", "lora").PeftConfig.from_pretrained(name)
+    return settings.base_model_name_or_path or ""
 
 
-def merge_adapter(model: Any, name: str) -> Any:
-    """`model` with the adapter `name` merged into its weights, and the adapter's run in its card."""
+def merge_adapter(model: AcrosForCausalLM, name: str) -> AcrosForCausalLM:
+    """Return `model` with the adapter at `name` merged into its weights, and the adapter's run in its configuration."""
     config = AcrosConfig.from_json_file(cached_file(name, MERGED_CONFIG))
     if config.training_runs[:-1] != model.config.training_runs:
         raise ValueError(f"{name} was not trained on {model.name_or_path} as it is now; name its own base with --base")
-    merged = require("peft", "lora").PeftModel.from_pretrained(model, name).merge_and_unload()
-    merged.config.training_runs, merged.card = config.training_runs, None
+    adapted = require("peft", "lora").PeftModel.from_pretrained(model, name)
+    merged = adapted.merge_and_unload()
+    merged.config.training_runs = config.training_runs
+    merged.card = None  # The base's card lacks this run, so the next save writes a new one.
     merged.name_or_path = name  # The base of any further adapter.
     return merged

@@ -1,18 +1,25 @@
 """Load a model by name, plain or ACROS, without ever running a repository's code."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 from huggingface_hub import constants
 from huggingface_hub.errors import LocalEntryNotFoundError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from acros.adapters import adapter_base, merge_adapter
 from acros_common.hub import hub_options, is_hub_id
 
 
-def read_config(name: str) -> Any:
+def read_config(name: str) -> PreTrainedConfig:
+    """Return the configuration of the model in a folder or Hub repository, without loading its weights."""
     path = Path(name)
     if path.exists() and not (path / "config.json").is_file():
         raise FileNotFoundError(f"{name} has no config.json; give the folder of a saved model, or a Hub id")
@@ -30,29 +37,52 @@ def read_config(name: str) -> Any:
 
 def load_model(
     name: str, dtype: str = "float32", device: str | None = None, base: str | None = None
-) -> tuple[Any, Any]:
-    """The model, on the best device unless one is named, and its tokenizer.
+) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+    """Return a model, in evaluation mode, and its tokenizer.
 
-    An adapter from `acros adapt` is merged into its base, or into `base` if that has moved.
+    Args:
+        name: the folder or Hub id of a plain decoder, of an ACROS checkpoint, or of a LoRA adapter from `acros adapt`,
+            which is merged into its base.
+        dtype: the precision of the decoder's weights. A sense pathway stays in float32.
+        device: by default the accelerator, if there is one.
+        base: an adapter's base model, if that has moved since training.
+
+    Example:
+        model, tokenizer = acros.load_model("runs/mine", dtype="bfloat16")
     """
     try:
         config = read_config(name)
-    except (OSError, ValueError):
-        if (recorded := adapter_base(name)) is None:
+    except (OSError, ValueError):  # An adapter has no config.json.
+        recorded_base = adapter_base(name)
+        if recorded_base is None:
             raise
-        if not base and (not recorded or (Path(recorded).is_absolute() and not Path(recorded).exists())):
-            raise FileNotFoundError(
-                f"the base of the adapter {name} is not at {recorded!r}; name it with `acros merge --base`"
-            ) from None
-        model, tokenizer = load_model(base or recorded, dtype, device)
+        model, tokenizer = load_model(base or _existing_base(name, recorded_base), dtype, device)
         return merge_adapter(model, name).eval(), tokenizer
-    available = ["cpu"]
-    if torch.accelerator.is_available():
-        kind = str(torch.accelerator.current_accelerator())
-        available = [kind, *(f"{kind}:{index}" for index in range(torch.accelerator.device_count())), "cpu"]
-    if device not in (None, *available):
-        raise ValueError(f"device={device!r}, but this machine has {', '.join(available)}; use one of these")
+
+    device = _choose_device(device)
     options = {"trust_remote_code": False, **hub_options(name)}
     tokenizer = AutoTokenizer.from_pretrained(name, **options)
     model = AutoModelForCausalLM.from_pretrained(name, config=config, dtype=dtype, **options)
-    return model.to(device or available[0]).eval(), tokenizer
+    return model.to(device).eval(), tokenizer
+
+
+def _existing_base(adapter: str, recorded_base: str) -> str:
+    has_moved = Path(recorded_base).is_absolute() and not Path(recorded_base).exists()
+    if has_moved or not recorded_base:
+        raise FileNotFoundError(
+            f"the base of the adapter {adapter} is not at {recorded_base!r}; name it with `acros merge --base`"
+        ) from None
+    return recorded_base
+
+
+def _choose_device(device: str | None) -> str:
+    available = ["cpu"]
+    if torch.accelerator.is_available():
+        kind = str(torch.accelerator.current_accelerator())
+        numbered = [f"{kind}:{index}" for index in range(torch.accelerator.device_count())]
+        available = [kind, *numbered, "cpu"]
+    if device is None:
+        return available[0]
+    if device not in available:
+        raise ValueError(f"device={device!r}, but this machine has {', '.join(available)}; use one of these")
+    return device

@@ -9,12 +9,17 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yields a scratch path to write, which then takes `path`'s place in one step."""
+    """Yield a scratch path to write, which then takes `path`'s place in one step.
+
+    Example:
+        with replacing("vectors/de.safetensors") as scratch:
+            save_file(tensors, scratch)
+    """
     path = Path(path)
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; give a file name")
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")  # Some writers choose a format by the suffix.
     try:
         yield scratch
         with scratch.open("rb+") as written:  # Some file systems report a full disk only now.
@@ -25,5 +30,6 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """Write `text` to `path` as UTF-8: all of it, or if that fails, nothing."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -1,11 +1,11 @@
 """Optional dependencies."""
 
 import importlib
-from typing import Any
+from types import ModuleType
 
 
-def require(module: str, extra: str) -> Any:
-    """Import `module`, or say which extra brings it."""
+def require(module: str, extra: str) -> ModuleType:
+    """Return the imported `module`, or raise an ImportError that says to install our `extra`, which brings it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

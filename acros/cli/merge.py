@@ -9,6 +9,7 @@ from acros_common.cli.parser import Parser
 
 
 def main(argv: Sequence[str]) -> None:
+    """Run `acros merge` with the arguments that follow the command's name."""
     parser = Parser(prog="acros merge", description=__doc__)
     parser.add_argument("adapter", help="Its folder or Hub id.")
     parser.add_argument("output", help="A new folder.")
@@ -20,5 +21,6 @@ def main(argv: Sequence[str]) -> None:
         raise FileExistsError(f"{output} is not empty; give a new folder")
     if adapter_base(flags.adapter) is None:
         raise ValueError(f"{flags.adapter} is not an adapter; give the output of `acros adapt --backbone lora`")
-    load_model(flags.adapter, device="cpu", base=flags.base)[0].save_pretrained(output)
+    model, _ = load_model(flags.adapter, device="cpu", base=flags.base)
+    model.save_pretrained(output)
     print(f"saved to {output}")
