@@ -3,131 +3,145 @@
 import math
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from acros_common.figures import new_figure, save_figure
+from acros_common.json_types import JsonObject
 from acros_common.results import Result
+from langfir.analysis.charts import add_language_legend, draw_heat_map, draw_language_lines, group_by, scores_of
 
-Rows = Sequence[dict[str, Any]]
-COUNTS = {
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+COUNT_TITLES = {
     "consistent": "Frequent in the language",
     "agnostic": "Frequent at random",
     "overlap": "Share of the first in both",
     "specific": "Specific features",
     "activation": "Their mean activation",
 }
-SCORES = {"acc": "ACC", "bleu": "BLEU", "acc_x_bleu": "ACC × BLEU"}
+SCORE_TITLES = {"acc": "ACC", "bleu": "BLEU", "acc_x_bleu": "ACC × BLEU"}
+MOST_ABLATION_COLUMNS = 4
+LIGHT_BLUE = "#7fb0d9"
+BLUE = "#2b6cb0"
+DARK_BLUE = "#1a365d"
 
 
 def plot(result: Result, path: str | os.PathLike[str]) -> None:
-    """Draw what `run_benchmark` or a function of `langfir.analysis` returned."""
-    draw = {
-        "language-control": _benchmark,
-        "feature-counts": _counts,
-        "dominance": _dominance,
-        "selectivity": _selectivity,
-        "ablation": _ablation,
-        "sweeps": _sweeps,
-    }.get(result.task)
-    if draw is None:
+    """Draw what `run_benchmark` or a function of `langfir.analysis` returned, and save the picture to `path`.
+
+    Example:
+        >>> plot(Result.load("runs/benchmark/results.json"), "results.png")
+    """
+    pictures = {
+        "language-control": _draw_benchmark,
+        "feature-counts": _draw_counts,
+        "dominance": _draw_dominance,
+        "selectivity": _draw_selectivity,
+        "ablation": _draw_ablation,
+        "sweeps": _draw_sweeps,
+    }
+    if result.task not in pictures:
         raise ValueError(f"there is no picture for a result of {result.task!r}; give a benchmark's or an analysis's")
+    draw = pictures[result.task]
     save_figure(draw(result), path)
 
 
-def _benchmark(result: Result) -> Any:
-    methods, languages = result.settings["methods"], result.settings["languages"]
+def _draw_benchmark(result: Result) -> "Figure":
+    """A heat map of methods by languages, and beside it each method's means."""
+    methods = result.settings["methods"]
+    languages = result.settings["languages"]
     figure = new_figure(7 + 0.55 * len(languages), 1.3 + 0.34 * len(methods))
-    cells, *bars = figure.subplots(1, 3, sharey=True, width_ratios=[1 + 0.3 * len(languages), 1.5, 1.5])
-    table = [[result.metrics[f"{method}/{code}"]["acc_x_bleu"] for code in languages] for method in methods]
-    _heat_map(cells, table, methods, languages)
-    cells.set_title(SCORES["acc_x_bleu"])
-    for axes, name in zip(bars, ("acc_x_bleu", "acc"), strict=True):
-        mean, low, high = ([result.metrics[m][name + end] for m in methods] for end in ("", "_low", "_high"))
-        axes.barh(range(len(methods)), mean, color="#7fb0d9")
-        axes.hlines(range(len(methods)), low, high, color="#1a365d")
-        axes.set(title=f"Mean {SCORES[name]},\n95% interval", xlim=(0, 1 if name == "acc" else None))
+    width_ratios = [1 + 0.3 * len(languages), 1.5, 1.5]
+    map_axes, product_axes, accuracy_axes = figure.subplots(1, 3, sharey=True, width_ratios=width_ratios)
+
+    table = []
+    for method in methods:
+        table.append([result.metrics[f"{method}/{language}"]["acc_x_bleu"] for language in languages])
+    draw_heat_map(map_axes, table, methods, languages)
+    map_axes.set_title(SCORE_TITLES["acc_x_bleu"])
+
+    means = [result.metrics[method] for method in methods]
+    _draw_mean_bars(product_axes, means, "acc_x_bleu", highest=None)
+    _draw_mean_bars(accuracy_axes, means, "acc", highest=1)
     return figure
 
 
-def _counts(result: Result) -> Any:
+def _draw_mean_bars(axes: "Axes", means: Sequence[JsonObject], score: str, highest: float | None) -> None:
+    positions = range(len(means))
+    lows = [figures[f"{score}_low"] for figures in means]
+    highs = [figures[f"{score}_high"] for figures in means]
+    axes.barh(positions, [figures[score] for figures in means], color=LIGHT_BLUE)
+    axes.hlines(positions, lows, highs, color=DARK_BLUE)
+    axes.set(title=f"Mean {SCORE_TITLES[score]},\n95% interval", xlim=(0, highest))
+
+
+def _draw_counts(result: Result) -> "Figure":
+    """A row of panels for each factor that varies, and a column for each count."""
     figure = new_figure(14, 7.5)
-    for line, (by, rows) in zip(figure.subplots(3, len(COUNTS)), _grouped(result.rows, "by").items(), strict=True):
-        for axes, (name, title) in zip(line, COUNTS.items(), strict=True):
-            _lines(axes, rows, "value", name)
-            axes.set(xlabel=by, title=title, ylim=(0, None), xscale="log" if by == "sentences" else "linear")
-    return _with_legend(figure)
+    panels = figure.subplots(3, len(COUNT_TITLES))
+    by_factor = group_by(result.rows, "by")
+    for panel_row, (factor, rows) in zip(panels, by_factor.items(), strict=True):
+        scale = "log" if factor == "sentences" else "linear"
+        for axes, (count, title) in zip(panel_row, COUNT_TITLES.items(), strict=True):
+            draw_language_lines(axes, rows, along="value", score=count)
+            axes.set(xlabel=factor, title=title, ylim=(0, None), xscale=scale)
+    add_language_legend(figure)
+    return figure
 
 
-def _dominance(result: Result) -> Any:
+def _draw_dominance(result: Result) -> "Figure":
     figure = new_figure(6, 3.8)
-    _lines(axes := figure.subplots(), result.rows, "rank", "activation")
+    axes = figure.subplots()
+    draw_language_lines(axes, result.rows, along="rank", score="activation")
     axes.set(xlabel="Rank among the language's specific features", ylabel="Mean activation", ylim=(0, None))
-    return _with_legend(figure)
+    add_language_legend(figure)
+    return figure
 
 
-def _selectivity(result: Result) -> Any:
-    owners, languages = (_grouped(result.rows, key) for key in ("features_of", "language"))
-    figure = new_figure(2.5 + 0.7 * len(languages), 1.3 + 0.45 * len(owners))
-    table = [[_value(row, "activation") for row in rows] for rows in owners.values()]
-    _heat_map(axes := figure.subplots(), table, list(owners), list(languages))
+def _draw_selectivity(result: Result) -> "Figure":
+    by_owner = group_by(result.rows, "features_of")
+    languages = list(group_by(result.rows, "language"))
+    figure = new_figure(2.5 + 0.7 * len(languages), 1.3 + 0.45 * len(by_owner))
+    axes = figure.subplots()
+    table = [scores_of(rows, "activation") for rows in by_owner.values()]
+    draw_heat_map(axes, table, list(by_owner), languages)
     axes.set(xlabel="Language of the text", ylabel="Top feature of", title="Mean activation")
     return figure
 
 
-def _ablation(result: Result) -> Any:
-    groups = _grouped(result.rows, "ablated")
-    figure, columns = new_figure(1 + 3 * min(len(groups), 4), 3 * math.ceil(len(groups) / 4)), min(len(groups), 4)
-    for number, (ablated, rows) in enumerate(groups.items(), 1):
-        axes = figure.add_subplot(math.ceil(len(groups) / 4), columns, number, sharey=(figure.axes or [None])[0])
-        _lines(axes, rows, "layer", "change")
+def _draw_ablation(result: Result) -> "Figure":
+    """A panel for each ablated language, all on one scale."""
+    by_ablated = group_by(result.rows, "ablated")
+    column_count = min(len(by_ablated), MOST_ABLATION_COLUMNS)
+    row_count = math.ceil(len(by_ablated) / MOST_ABLATION_COLUMNS)
+    figure = new_figure(1 + 3 * column_count, 3 * row_count)
+    for number, (ablated, rows) in enumerate(by_ablated.items(), 1):
+        first_axes = figure.axes[0] if figure.axes else None
+        axes = figure.add_subplot(row_count, column_count, number, sharey=first_axes)
+        draw_language_lines(axes, rows, along="layer", score="change")
         axes.set(title=f"Without {ablated}'s top features", xlabel="layer", ylabel="Change in loss, nats a token")
-    return _with_legend(figure)
-
-
-def _sweeps(result: Result) -> Any:
-    groups = _grouped(result.rows, "by")
-    figure = new_figure(1 + 2.2 * len(groups), 6)
-    grid = figure.subplots(len(SCORES), len(groups), sharex="col", sharey="row", squeeze=False)
-    for line, (name, label) in zip(grid, SCORES.items(), strict=True):
-        for axes, (by, rows) in zip(line, groups.items(), strict=True):
-            mean, low, high = ([_value(row, name + end) for row in rows] for end in ("", "_low", "_high"))
-            axes.plot(mean, "o-", color="#2b6cb0")
-            axes.vlines(range(len(rows)), low, high, color="#2b6cb0", alpha=0.5)
-            axes.set_xticks(range(len(rows)), [str(row["value"]) for row in rows], fontsize="small")
-            axes.set(xlabel=by, ylabel=label, xlim=(-0.5, len(rows) - 0.5))
-            axes.label_outer()
-        line[0].set_ylim(0, None)
+    add_language_legend(figure)
     return figure
 
 
-def _grouped(rows: Rows, key: str) -> dict[str, list[dict[str, Any]]]:
-    return {value: [row for row in rows if row[key] == value] for value in dict.fromkeys(row[key] for row in rows)}
-
-
-def _value(row: dict[str, Any], name: str) -> float:
-    return math.nan if row["scores"][name] is None else row["scores"][name]
-
-
-def _lines(axes: Any, rows: Rows, x: str, name: str) -> None:
-    for number, (language, own) in enumerate(_grouped(rows, "language").items()):
-        points = [row[x] for row in own], [_value(row, name) for row in own]
-        axes.plot(*points, marker="osD^v"[number % 5], linestyle="-" if number < 10 else "--", ms=4, label=language)
-    if len(ticks := {row[x] for row in rows}) <= 10 and all(isinstance(tick, int) for tick in ticks):
-        axes.set_xticks(sorted(ticks))
-
-
-def _heat_map(axes: Any, table: Sequence[Sequence[float]], rows: Sequence[str], columns: Sequence[str]) -> None:
-    top = max((value for line in table for value in line if value > 0), default=1)
-    axes.imshow(table, cmap="Blues", vmin=0, vmax=top, aspect="auto")
-    axes.set_xticks(range(len(columns)), columns)
-    axes.set_yticks(range(len(rows)), rows)
-    for y, line in enumerate(table):
-        for x, value in enumerate(line):
-            text = "none" if math.isnan(value) else f"{value:.{2 if top < 10 else 1}f}"
-            axes.text(x, y, text, ha="center", va="center", color="white" if value > 0.6 * top else "black", size=9)
-
-
-def _with_legend(figure: Any) -> Any:
-    if figure.axes[0].lines:
-        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right upper", title="Text")
+def _draw_sweeps(result: Result) -> "Figure":
+    """A row of panels for each score, and a column for each factor that varies."""
+    by_factor = group_by(result.rows, "by")
+    figure = new_figure(1 + 2.2 * len(by_factor), 6)
+    panels = figure.subplots(len(SCORE_TITLES), len(by_factor), sharex="col", sharey="row", squeeze=False)
+    for panel_row, score in zip(panels, SCORE_TITLES, strict=True):
+        for axes, (factor, rows) in zip(panel_row, by_factor.items(), strict=True):
+            _draw_sweep(axes, rows, factor, score)
+        panel_row[0].set_ylim(0, None)
     return figure
+
+
+def _draw_sweep(axes: "Axes", rows: Sequence[JsonObject], factor: str, score: str) -> None:
+    positions = range(len(rows))
+    axes.plot(scores_of(rows, score), "o-", color=BLUE)
+    axes.vlines(positions, scores_of(rows, f"{score}_low"), scores_of(rows, f"{score}_high"), color=BLUE, alpha=0.5)
+    axes.set_xticks(positions, [str(row["value"]) for row in rows], fontsize="small")
+    axes.set(xlabel=factor, ylabel=SCORE_TITLES[score], xlim=(-0.5, len(rows) - 0.5))
+    axes.label_outer()

@@ -1,7 +1,6 @@
 """ACC x BLEU as a module of the `evaluate` library: `evaluate.load(langfir.metrics.EVALUATE_MODULE)`."""
 
-from typing import Any
-
+# `evaluate` copies this file and parses its import lines: keep them absolute, and each on one line.
 import datasets
 import evaluate
 
@@ -22,7 +21,7 @@ Returns:
 class LanguageControl(evaluate.Metric):
     """The share of outputs in the target language, BLEU on those, and the product."""
 
-    def _info(self) -> Any:
+    def _info(self) -> evaluate.MetricInfo:
         features = datasets.Features({"predictions": datasets.Value("string"), "references": datasets.Value("string")})
         return evaluate.MetricInfo(description=self.__doc__, citation="", inputs_description=INPUTS, features=features)
 
@@ -34,4 +33,5 @@ class LanguageControl(evaluate.Metric):
         language_id: str = DEFAULT_IDENTIFIER,
         resamples: int = 1000,
     ) -> dict[str, float]:
-        return score(predictions, references, language, LanguageIdentifier(language_id), resamples).figures()
+        identifier = LanguageIdentifier(language_id)
+        return score(predictions, references, language, identifier, resamples).figures()

@@ -1,58 +1,89 @@
 """A benchmark's result as Markdown tables."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from acros_common.cards import as_text
 from acros_common.results import Result
 
-# Each figure's heading, its factor and its digits.
-SHOWN = {
-    "acc_x_bleu": ("ACC × BLEU", 1, 2),
-    "acc": ("ACC (%)", 100, 0),
-    "bleu": ("BLEU on the successful outputs", 1, 2),
-    "repetition": ("Repeated trigrams (%)", 100, 0),
+
+class FigureStyle(NamedTuple):
+    """How a figure is shown: under `heading`, times `factor`, with `digits` after the point."""
+
+    heading: str
+    factor: int
+    digits: int
+
+    def format(self, value: float) -> str:
+        """Return `value` as a table shows it."""
+        return f"{self.factor * value:.{self.digits}f}"
+
+
+FIGURE_STYLES = {
+    "acc_x_bleu": FigureStyle("ACC × BLEU", factor=1, digits=2),
+    "acc": FigureStyle("ACC (%)", factor=100, digits=0),
+    "bleu": FigureStyle("BLEU on the successful outputs", factor=1, digits=2),
+    "repetition": FigureStyle("Repeated trigrams (%)", factor=100, digits=0),
 }
 
 
 def markdown_report(result: Result) -> str:
+    """Return what `run_benchmark` found as a page: a table for each figure, the chosen settings, and the failures."""
     settings = result.settings
-    sizes, chosen = settings["sizes"], settings["chosen"]
+    sizes = settings["sizes"]
+    data_sets = list(settings["chosen"])
     parts = [
         f"# Language control with {as_text(settings['model'])}",
-        f"For each language of {as_text(', '.join(chosen))}: {sizes['construction']} sentences to build a vector and "
-        f"{sizes['test']} to test it. Tuned on {sizes['validation']} each of {', '.join(settings['tuned_on'])}.",
+        f"For each language of {as_text(', '.join(data_sets))}: {sizes['construction']} sentences to build a vector "
+        f"and {sizes['test']} to test it. Tuned on {sizes['validation']} each of {', '.join(settings['tuned_on'])}.",
     ]
-    for figure, (heading, *_) in SHOWN.items():
-        parts += [f"## {heading}", figure_table(result, figure)]
-    for data in chosen if len(chosen) > 1 else ():
-        parts += [f"## ACC × BLEU on {as_text(data)}", figure_table(result, "acc_x_bleu", data)]
-    rows = (
-        [data, method, ", ".join(f"{name} {value}" for name, value in values.items())]
-        for data in chosen
-        for method, values in chosen[data].items()
-        if values
-    )
-    parts += ["## Chosen settings", _table(["Data", "Method", "Setting"], rows)]
+    for figure, style in FIGURE_STYLES.items():
+        parts += [f"## {style.heading}", figure_table(result, figure)]
+    if len(data_sets) > 1:
+        for data in data_sets:
+            parts += [f"## ACC × BLEU on {as_text(data)}", figure_table(result, "acc_x_bleu", data)]
+    parts += ["## Chosen settings", _settings_table(result)]
     if settings["failures"]:
         parts += ["## Scored 0 for want of a direction", _table(["Cell", "Cause"], settings["failures"].items())]
     return "\n\n".join(parts) + "\n"
 
 
 def figure_table(result: Result, figure: str = "acc_x_bleu", data: str | None = None) -> str:
-    """Methods by languages: on one data set, or else over all with the mean's 95% interval."""
-    (_, factor, digits), languages = SHOWN[figure], result.settings["languages"]
+    """Return one figure by method and language: on the data set `data`, or over all with the mean's 95% interval."""
+    style = FIGURE_STYLES[figure]
+    languages = result.settings["languages"]
+    header = ["Method", *languages]
+    if not data:
+        header += ["Mean", "95% interval"]
+    rows = []
+    for method in result.settings["methods"]:
+        row = [method]
+        for language in languages:
+            key = f"{method}/{language}/{data}" if data else f"{method}/{language}"
+            row.append(style.format(result.metrics[key][figure]))
+        if not data:
+            means = result.metrics[method]
+            low = style.format(means[f"{figure}_low"])
+            high = style.format(means[f"{figure}_high"])
+            row += [style.format(means[figure]), f"{low} to {high}"]
+        rows.append(row)
+    return _table(header, rows)
 
-    def cell(*key: str | None, end: str = "") -> str:
-        return f"{factor * result.metrics['/'.join(filter(None, key))][figure + end]:.{digits}f}"
 
-    rows = [[method, *(cell(method, code, data) for code in languages)] for method in result.settings["methods"]]
-    if data:
-        return _table(["Method", *languages], rows)
-    rows = [[m, *row, cell(m), f"{cell(m, end='_low')} to {cell(m, end='_high')}"] for m, *row in rows]
-    return _table(["Method", *languages, "Mean", "95% interval"], rows)
+def _settings_table(result: Result) -> str:
+    rows = []
+    for data, by_method in result.settings["chosen"].items():
+        for method, hyperparameters in by_method.items():
+            if hyperparameters:
+                setting = ", ".join(f"{name} {value}" for name, value in hyperparameters.items())
+                rows.append([data, method, setting])
+    return _table(["Data", "Method", "Setting"], rows)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    first, *others = (f"| {' | '.join(map(as_text, row))} |" for row in (header, *rows))
-    return "\n".join([first, "|---" * len(header) + "|", *others])
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    rule = "|---" * len(header) + "|"
+    return "\n".join([_table_line(header), rule, *map(_table_line, rows)])
+
+
+def _table_line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(map(as_text, cells))} |"

@@ -7,8 +7,8 @@ from acros_common.atomic import write_text
 from acros_common.cli.parser import Parser
 from langfir.benchmark import LANGUAGES, best_vectors, markdown_report, run_benchmark
 from langfir.benchmark.report import figure_table
-from langfir.cli.experiments import add_experiment_flags, prepare, save
-from langfir.methods import METHODS, WITH_SAE
+from langfir.cli.experiments import add_experiment_flags, prepare, save_result
+from langfir.methods.table import METHODS, WITH_SAE
 
 
 def main(argv: Sequence[str]) -> None:
@@ -20,11 +20,11 @@ def main(argv: Sequence[str]) -> None:
     add_experiment_flags(parser, "runs/benchmark", LANGUAGES)
     flags = parser.parse_args(argv)
 
-    experiments, grid = prepare(flags, flags.data, judged=True)
+    experiments, grid = prepare(flags, flags.data, scores_text=True)
     if not flags.sae and not flags.methods:
         print(f"leaving out {', '.join(WITH_SAE)}, which need --sae; `langfir train-sae` makes one")
     result = run_benchmark(experiments, flags.methods, grid, flags.tune_on, flags.languages)
-    path = save(result, flags, "results")
+    path = save_result(result, flags, "results")
     write_text(path.with_suffix(".md"), markdown_report(result))
     print(f"ACC x BLEU\n{figure_table(result)}\nsaved {path}, with its tables (.md) and picture (.png)")
     if flags.save_vectors:

@@ -3,8 +3,8 @@
 import argparse
 import re
 from collections.abc import Sequence
-from dataclasses import fields, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from acros.loading import load_model
 from acros_common.cli.options import add_device_flags, check_writable, positive
@@ -12,13 +12,21 @@ from acros_common.extras import require
 from acros_common.language_id import DEFAULT_IDENTIFIER, LanguageIdentifier
 from acros_common.results import Result
 from langfir.analysis.plots import plot
-from langfir.benchmark import GRIDS, PRESETS, Experiment, Grid, read_corpus
-from langfir.sae import LayerSAEs
+from langfir.benchmark import GRIDS, PRESETS, Experiment, Grid, Splits, read_corpus
+from langfir.sae import LayerSAEs, SAESource
 
-WHOLE_AXES = ("layers", "zhong_dimensions", "pca_components", "top_ks")
+
+class PresetFlags(NamedTuple):
+    """The values of the flags that `--preset` can fill in."""
+
+    model: str | None
+    sae: list[SAESource] | None
+    sae_id: str | None
+    absolute_scales: Sequence[float] | None
 
 
 def add_experiment_flags(parser: argparse.ArgumentParser, output_dir: str, languages: Sequence[str]) -> None:
+    """Add the flags that `prepare` reads. `output_dir` and `languages` are the command's own defaults."""
     parser.add_argument("--model", help="A decoder's Hub id or folder.")
     parser.add_argument("--preset", choices=PRESETS, help="One of the paper's models, with its SAEs and scales.")
     parser.add_argument("--sae", nargs="+", help="SAEs' folders or repositories, a folder of them, or a release.")
@@ -34,42 +42,64 @@ def add_experiment_flags(parser: argparse.ArgumentParser, output_dir: str, langu
     parser.add_argument("--seed", type=int, default=0, help="For the choice of pairs.")
     parser.add_argument("--max_new_tokens", type=positive, default=128, help="The most tokens in a translation.")
     parser.add_argument("--batch_size", type=positive, default=64, help="Translations at a time.")
-    parser.add_argument("--grid", choices=GRIDS, default="paper", help="The search space.")
-    for name in (item.name for item in fields(Grid)):
-        kind = int if name in WHOLE_AXES else float
-        parser.add_argument(f"--{name}", type=kind, nargs="+", help="In place of the grid's own.")
+    _add_grid_flags(parser)
     add_device_flags(parser)
 
 
-def prepare(flags: argparse.Namespace, sources: Sequence[str], judged: bool) -> tuple[dict[str, Experiment], Grid]:
-    """All that can be wrong is found before the model is loaded. `judged` says whether text will be scored."""
-    axes = {item.name: getattr(flags, item.name) for item in fields(Grid) if getattr(flags, item.name)}
-    if preset := PRESETS.get(flags.preset):
-        flags.model = flags.model or preset.model
-        if not flags.sae:
-            flags.sae, flags.sae_id = [preset.sae], flags.sae_id or preset.sae_id
-        axes = axes if flags.scales else {"absolute_scales": preset.absolute_scales, **axes}
-    if not flags.model:
+def resolve_preset(flags: argparse.Namespace) -> PresetFlags:
+    """Return the model, SAEs and scales to use: those that the flags give, or else those of `--preset`."""
+    if not flags.preset:
+        return PresetFlags(flags.model, flags.sae, flags.sae_id, flags.absolute_scales)
+    preset = PRESETS[flags.preset]
+    # The preset's id belongs to its own SAEs, and its absolute scales would replace the user's --scales.
+    preset_sae_id = None if flags.sae else preset.sae_id
+    preset_scales = None if flags.scales else preset.absolute_scales
+    return PresetFlags(
+        model=flags.model or preset.model,
+        sae=flags.sae or [preset.sae],
+        sae_id=flags.sae_id or preset_sae_id,
+        absolute_scales=flags.absolute_scales or preset_scales,
+    )
+
+
+def prepare(flags: argparse.Namespace, sources: Sequence[str], scores_text: bool) -> tuple[dict[str, Experiment], Grid]:
+    """Return an experiment for each data set in `sources`, by its name, and the grid to search.
+
+    All that can be wrong is found before the model is loaded. The language identifier is loaded only if `scores_text`.
+    """
+    resolved = resolve_preset(flags)
+    if not resolved.model:
         raise ValueError(f"give --model, or --preset with one of {', '.join(PRESETS)}")
     if flags.sentences < 2:
         raise ValueError(f"--sentences {flags.sentences}; a direction takes 2 or more, and the paper uses 100")
-    grid, cache_dir = replace(GRIDS[flags.grid], **axes), flags.cache_dir or Path(flags.output_dir, "cache")
+    grid = _build_grid(flags, resolved.absolute_scales)
     for module in ("matplotlib", "sacrebleu", "sklearn"):
         require(module, "benchmark")
-    languages, sizes = [*flags.languages, *(flags.tune_on or ())], (flags.sentences, flags.validation, flags.test)
-    corpora = {_name(source): read_corpus(source, languages, *sizes, flags.seed) for source in sources}
-    if len(corpora) < len(sources):
-        raise ValueError("two data sets have the same name; rename one folder")
+    corpora = _read_corpora(flags, sources)
+    cache_dir = flags.cache_dir or Path(flags.output_dir, "cache")
     for folder in (flags.output_dir, cache_dir):
         check_writable(str(Path(folder, "results.json")))
-    identifier, saes = LanguageIdentifier(flags.language_id) if judged else None, LayerSAEs(flags.sae, flags.sae_id)
-    model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
-    options = {"cache_dir": cache_dir, "max_new_tokens": flags.max_new_tokens, "batch_size": flags.batch_size}
-    return {name: Experiment(model, tokenizer, c, identifier, saes, **options) for name, c in corpora.items()}, grid
+    identifier = LanguageIdentifier(flags.language_id) if scores_text else None
+    saes = LayerSAEs(resolved.sae, resolved.sae_id)
+
+    model, tokenizer = load_model(resolved.model, flags.dtype, flags.device)
+    experiments = {}
+    for name, corpus in corpora.items():
+        experiments[name] = Experiment(
+            model,
+            tokenizer,
+            corpus,
+            identifier,
+            saes,
+            cache_dir=cache_dir,
+            max_new_tokens=flags.max_new_tokens,
+            batch_size=flags.batch_size,
+        )
+    return experiments, grid
 
 
-def save(result: Result, flags: argparse.Namespace, name: str) -> Path:
-    """The JSON and its picture."""
+def save_result(result: Result, flags: argparse.Namespace, name: str) -> Path:
+    """Write `result` to NAME.json and its picture to NAME.png, in `--output_dir`, and return the first path."""
     path = Path(flags.output_dir, f"{name}.json")
     result.settings.update(seed=flags.seed, language_id=Path(flags.language_id).name)
     result.save(path)
@@ -77,5 +107,48 @@ def save(result: Result, flags: argparse.Namespace, name: str) -> Path:
     return path
 
 
-def _name(source: str) -> str:
-    return re.sub(r"\s+", " ", Path(source).resolve().name)
+def _add_grid_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--grid", choices=GRIDS, default="paper", help="The search space.")
+    axis_types = {
+        "--depths": float,
+        "--layers": int,
+        "--scales": float,
+        "--absolute_scales": float,
+        "--zhong_scales": float,
+        "--zhong_dimensions": int,
+        "--anchor_depths": float,
+        "--pca_components": int,
+        "--thresholds": float,
+        "--top_ks": int,
+    }
+    for flag, value_type in axis_types.items():
+        parser.add_argument(flag, type=value_type, nargs="+", help="In place of the grid's own.")
+
+
+def _build_grid(flags: argparse.Namespace, absolute_scales: Sequence[float] | None) -> Grid:
+    named = GRIDS[flags.grid]
+    return Grid(
+        depths=flags.depths or named.depths,
+        layers=flags.layers or named.layers,
+        scales=flags.scales or named.scales,
+        absolute_scales=absolute_scales or named.absolute_scales,
+        zhong_scales=flags.zhong_scales or named.zhong_scales,
+        zhong_dimensions=flags.zhong_dimensions or named.zhong_dimensions,
+        anchor_depths=flags.anchor_depths or named.anchor_depths,
+        pca_components=flags.pca_components or named.pca_components,
+        thresholds=flags.thresholds or named.thresholds,
+        top_ks=flags.top_ks or named.top_ks,
+    )
+
+
+def _read_corpora(flags: argparse.Namespace, sources: Sequence[str]) -> dict[str, dict[str, Splits]]:
+    languages = [*flags.languages, *(flags.tune_on or ())]
+    corpora = {}
+    for source in sources:
+        name = re.sub(r"\s+", " ", Path(source).resolve().name)
+        corpora[name] = read_corpus(
+            source, languages, sentences=flags.sentences, validation=flags.validation, test=flags.test, seed=flags.seed
+        )
+    if len(corpora) < len(sources):
+        raise ValueError("two data sets have the same name; rename one folder")
+    return corpora

@@ -1,7 +1,8 @@
 """Train a small sparse autoencoder on your text, for `langfir discover --sae`."""
 
+import argparse
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from acros.loading import load_model
@@ -12,6 +13,35 @@ from langfir.sae.training import check_output_dir, train_sae, train_saes
 
 
 def main(argv: Sequence[str]) -> None:
+    """Run `langfir train-sae` with the arguments `argv`."""
+    flags = _parse(argv)
+    if flags.layers and flags.layer is not None:
+        raise ValueError("--layer and --layers are both given; give one")
+    layer_folders = {layer: Path(flags.output_dir, f"layer_{layer}") for layer in flags.layers or ()}
+    for folder in (flags.output_dir, *layer_folders.values()):
+        check_output_dir(folder, flags.overwrite)
+    sources = [read_texts(source, **file_options(flags)) for source in flags.data]
+    texts = _interleave(sources)
+
+    model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
+    options = {
+        "width": flags.width,
+        "k": flags.k,
+        "max_tokens": flags.max_tokens,
+        "steps": flags.steps,
+        "seed": flags.seed,
+        "overwrite": flags.overwrite,
+    }
+    output_dir = flags.output_dir
+    if layer_folders:
+        saes = train_saes(model, tokenizer, texts, layer_folders, **options)
+        print(f"saved {len(saes)} SAEs under {output_dir}; next: langfir benchmark --sae {output_dir}")
+    else:
+        sae = train_sae(model, tokenizer, texts, output_dir, layer=flags.layer, **options)
+        print(f"saved an SAE of layer {sae.layer} to {output_dir}; next: langfir discover --sae {output_dir}")
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = Parser(prog="langfir train-sae", description=__doc__)
     parser.add_argument("--model", required=True, help="A decoder's Hub id or folder.")
     parser.add_argument(
@@ -28,21 +58,10 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--seed", type=int, default=0, help="For the first weights and the batches.")
     add_file_flags(parser)
     add_device_flags(parser)
-    flags = parser.parse_args(argv)
+    return parser.parse_args(argv)
 
-    if flags.layers and flags.layer is not None:
-        raise ValueError("--layer and --layers are both given; give one")
-    folders = {layer: Path(flags.output_dir, f"layer_{layer}") for layer in flags.layers or ()}
-    for folder in (flags.output_dir, *folders.values()):
-        check_output_dir(folder, flags.overwrite)
-    sources = [read_texts(source, **file_options(flags)) for source in flags.data]
-    texts = (text for turn in itertools.zip_longest(*sources) for text in turn if text)
-    options = {name: getattr(flags, name) for name in ("width", "k", "max_tokens", "steps", "seed", "overwrite")}
-    if folders:
-        train_saes(*load_model(flags.model, flags.dtype, flags.device), texts, folders, **options)
-        print(f"saved {len(folders)} SAEs under {flags.output_dir}; next: langfir benchmark --sae {flags.output_dir}")
-        return
-    sae = train_sae(
-        *load_model(flags.model, flags.dtype, flags.device), texts, flags.output_dir, layer=flags.layer, **options
-    )
-    print(f"saved an SAE of layer {sae.layer} to {flags.output_dir}; next: langfir discover --sae {flags.output_dir}")
+
+def _interleave(sources: Sequence[Iterable[str]]) -> Iterator[str]:
+    """Yield a text from each source in turn, so that --max_tokens is shared among them."""
+    for turn in itertools.zip_longest(*sources):
+        yield from (text for text in turn if text)
