@@ -1,6 +1,6 @@
 """Remove a language's top features from the residual stream, and see whose loss rises (section 5.3, appendix C).
 
-Shapes: n features, D width.
+Shapes: B batch, T tokens, D width, n features.
 """
 
 import functools
@@ -20,51 +20,77 @@ from backbone_acros import Head
 from langfir.activations.residuals import OUTLIER_NORM_RATIO, evaluating
 from langfir.activations.store import TARGET
 from langfir.activations.tokens import tokenize
-from langfir.analysis.features import Encodings, read_layers
+from langfir.analysis.encodings import Encodings, read_layers
 from langfir.analysis.points import Point, as_result
 from langfir.benchmark.experiment import Experiment
 from langfir.vector.hooks import Intervention, intervene
 
 
-def ablate(directions: Tensor, largest_norm: float, hidden: Tensor) -> Tensor:
-    """Subtract each of `directions` (n,D) in turn. Attention sinks are left: moving them hurts every language."""
-    changed = hidden
-    for unit in F.normalize(directions, dim=-1).to(hidden):
-        changed = changed - (changed @ unit)[..., None] * unit
-    return torch.where(hidden.norm(dim=-1, keepdim=True) <= largest_norm, changed, hidden)
-
-
 def directional_ablation(
     experiment: Experiment, layers: Sequence[int], threshold: float = 0.8, top_k: int = 2
 ) -> Result:
-    """The change in each language's loss a token, on its test sentences, for each ablated language and layer."""
+    """Return the change in each language's loss per token, on its test sentences, for each ablated language and layer.
+
+    The ablated language's `top_k` strongest specific features, at `threshold`, are removed at every position. Where it
+    has none, the change is None.
+
+    Example:
+        >>> directional_ablation(experiment, [21]).metrics["de/21/fr"]["change"]  # French, without German's features
+    """
     read_layers(experiment, layers)
-    points: list[Point] = []
-    languages, used = list(experiment.corpus), {}
+    languages = list(experiment.corpus)
     cases = list(itertools.product(languages, layers, languages))
-    for ablated, layer, language in tqdm(cases, "Ablating", disable=not experiment.progress):
-        used[f"{ablated}/{layer}"] = features = Encodings(experiment, ablated, layer).specific(threshold)[:top_k]
-        plain, change = _loss(experiment, language), None
+    ablated_features = {}
+    points = []
+    for ablated, layer, language in tqdm(cases, desc="Ablating", disable=not experiment.progress):
+        features = Encodings(experiment, ablated, layer).specific(threshold)[:top_k]
+        ablated_features[f"{ablated}/{layer}"] = features
+        loss = _test_loss(experiment, language)
+        change = None
         if features:
-            directions = experiment.saes.at(layer, experiment.model).directions(features)
-            largest = OUTLIER_NORM_RATIO * experiment.activations[ablated].at(TARGET, layer).norm.item()
-            removal = Intervention(layer, functools.partial(ablate, directions, largest))
-            with intervene(experiment.model, [removal], "all"):
-                change = _loss(experiment, language, layer, directions.tolist(), round(largest)) - plain
-        points.append(({"ablated": ablated, "layer": layer, "language": language}, {"loss": plain, "change": change}))
-    return as_result("ablation", points, experiment, threshold=threshold, features=used)
+            change = _ablated_loss(experiment, language, ablated, layer, features) - loss
+        place = {"ablated": ablated, "layer": layer, "language": language}
+        points.append(Point(place, {"loss": loss, "change": change}))
+    return as_result("ablation", points, experiment, threshold=threshold, features=ablated_features)
 
 
-def _loss(experiment: Experiment, language: str, *intervention: object) -> float:
-    """`intervention` tells the cache what is being done to the model."""
+def ablate(directions: Tensor, largest_norm: float, hidden: Tensor) -> Tensor:
+    """Return `hidden` (B,T,D) less its projection on each of `directions` (n,D) in turn.
+
+    Residuals longer than `largest_norm` are attention sinks, and are left: moving them hurts every language.
+    """
+    ablated = hidden
+    for unit in F.normalize(directions, dim=-1).to(hidden):
+        ablated = ablated - (ablated @ unit)[..., None] * unit
+    ordinary = hidden.norm(dim=-1, keepdim=True) <= largest_norm
+    return torch.where(ordinary, ablated, hidden)
+
+
+def _ablated_loss(experiment: Experiment, language: str, ablated: str, layer: int, features: list[int]) -> float:
+    """Return the test loss of `language` without `features`, which are those of the language `ablated` at `layer`."""
+    directions = experiment.saes.at(layer, experiment.model).directions(features)
+    median_norm = experiment.activations[ablated].at(TARGET, layer).norm.item()
+    largest_norm = OUTLIER_NORM_RATIO * median_norm
+    removal = Intervention(layer, functools.partial(ablate, directions, largest_norm))
+    with intervene(experiment.model, [removal], positions="all"):
+        return _test_loss(experiment, language, intervention_key=(layer, directions.tolist(), round(largest_norm)))
+
+
+def _test_loss(experiment: Experiment, language: str, intervention_key: tuple[object, ...] = ()) -> float:
+    """Return the mean loss per token. `intervention_key` tells the cache what is being done to the model."""
     model = experiment.model
-    sequences = tokenize(model, experiment.tokenizer, [target for _, target in experiment.corpus[language].test])
-    key = "loss", sequences, intervention
-    if experiment.cache.get(key) is None:
-        head = Head(backbone_of(model))
-        losses: list[Tensor] = []
-        with evaluating(model):
-            for batch in read_states(model, sequences):
-                losses += sentence_losses(head, batch.states["model"], batch.token_ids, batch.mask)
-        experiment.cache.put(key, {"loss": torch.cat(losses).mean().item()})
-    return experiment.cache.get(key)["loss"]
+    sentences = [target for _, target in experiment.corpus[language].test]
+    sequences = tokenize(model, experiment.tokenizer, sentences)
+    key = ("loss", sequences, intervention_key)
+    cached = experiment.cache.get(key)
+    if cached is not None:
+        return cached["loss"]
+
+    head = Head(backbone_of(model))
+    losses: list[Tensor] = []
+    with evaluating(model):
+        for batch in read_states(model, sequences):
+            losses += sentence_losses(head, batch.states["model"], batch.token_ids, batch.mask)
+    loss = torch.cat(losses).mean().item()
+    experiment.cache.put(key, {"loss": loss})
+    return loss

@@ -1,15 +1,26 @@
 """An analysis's points as a result."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple
 
+from acros_common.json_types import JsonObject
 from acros_common.results import Result
 from langfir.benchmark.experiment import Experiment
-from langfir.benchmark.protocol import describe
-
-Point = tuple[dict[str, Any], dict[str, Any]]  # where it lies, and its figures
 
 
-def as_result(task: str, points: Iterable[Point], experiment: Experiment, **settings: Any) -> Result:
-    rows = [{"id": "/".join(map(str, place.values())), **place, "scores": figures} for place, figures in points]
-    return Result(task, {row["id"]: row["scores"] for row in rows}, rows, {**describe(experiment), **settings})
+class Point(NamedTuple):
+    """One measurement: where it lies, such as `{"language": "de", "rank": 1}`, and the figures found there."""
+
+    place: JsonObject
+    figures: JsonObject
+
+
+def as_result(task: str, points: Iterable[Point], experiment: Experiment, **settings: object) -> Result:
+    """Return a result with a row for each point, named by its place ("de/1"). `settings` are recorded with it."""
+    metrics = {}
+    rows = []
+    for point in points:
+        name = "/".join(map(str, point.place.values()))
+        metrics[name] = point.figures
+        rows.append({"id": name, **point.place, "scores": point.figures})
+    return Result(task, metrics, rows, {**experiment.describe(), **settings})

@@ -3,17 +3,18 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
+from acros_common.json_types import JsonObject
 from acros_common.results import Result
-from langfir.analysis.points import as_result
+from langfir.analysis.points import Point, as_result
 from langfir.benchmark.experiment import Experiment
 from langfir.benchmark.grid import GRIDS, Grid
-from langfir.benchmark.metrics import FIGURES
-from langfir.benchmark.protocol import tune, tuning_languages
+from langfir.benchmark.metrics import FIGURES, Score
+from langfir.benchmark.tuning import tune, tuning_languages
+from langfir.methods import Setting
 
-#: The layers and scales are the grid's.
-SWEEPS: dict[str, Sequence[Any]] = {
+#: The values to try for each factor, which is a field of `Setting`. The layers and scales are the grid's.
+SWEEPS: dict[str, Sequence[float]] = {
     "top_k": (1, 2, 5, 10, 100),
     "sentences": (10, 20, 50, 100),
     "filtered": (True, False),
@@ -32,33 +33,64 @@ def sweep(
     tune_on: Sequence[str] | None = None,
     languages: Sequence[str] | None = None,
 ) -> Result:
-    """Test scores, as means over the languages. As in the paper, the variant without the filter is tuned afresh."""
+    """Return LangFIR's test scores, as means over `languages`, while each of `factors` varies alone.
+
+    The other hyperparameters stay at the best of `grid` on the validation sentences of `tune_on`. As in the paper, the
+    variant without the random-token filter is tuned afresh.
+
+    Example:
+        >>> sweep(experiment, ["top_k"]).metrics["top_k/2"]["acc_x_bleu"]
+    """
     if not set(factors) <= set(SWEEPS):
         raise ValueError(f"factors={list(factors)}; use some of {', '.join(SWEEPS)}")
-    languages = [language for language in experiment.only(languages or experiment.corpus).corpus if language != "en"]
+    corpus = experiment.only(languages or experiment.corpus).corpus
+    languages = [language for language in corpus if language != "en"]
     if not languages:
         raise ValueError("the sweeps translate from English; give another language too")
+
     candidates = {"filtered": grid.settings("langfir", experiment.model, experiment.saes.layers)}
     if "filtered" in factors:
         candidates["unfiltered"] = [replace(setting, filtered=False) for setting in candidates["filtered"]]
     chosen, _ = tune(experiment, candidates, tuning_languages(experiment, tune_on))
 
-    available = len(next(iter(experiment.corpus.values())).construction)
-    values = {
-        **SWEEPS,
-        "sentences": [*(size for size in SWEEPS["sentences"] if size < available), available],
-        "layer": grid.layers_of(experiment.model, experiment.saes.layers),
-        "scale": grid.absolute_scales or grid.scales,
-    }
-    settings = {(f, value): replace(chosen["filtered"], **{f: value}) for f in factors for value in values[f]}
+    variants: dict[tuple[str, float], Setting] = {}
+    for factor in factors:
+        for value in _values_of(factor, experiment, grid):
+            change: JsonObject = {factor: value}
+            variants[factor, value] = replace(chosen["filtered"], **change)
     if "filtered" in factors:
-        settings["filtered", False] = chosen["unfiltered"]
-    scores = experiment.mean_scores(list(settings.values()), languages, "test")
-    points = (({"by": f, "value": value}, scores[setting].figures()) for (f, value), setting in settings.items())
-    noted = {name: setting.changes() for name, setting in chosen.items()}
-    result = as_result("sweeps", points, experiment, languages=languages, chosen=noted)
+        variants["filtered", False] = chosen["unfiltered"]
+    scores = experiment.mean_scores(list(variants.values()), languages, "test")
+
+    points = []
+    for (factor, value), setting in variants.items():
+        points.append(Point({"by": factor, "value": value}, scores[setting].figures()))
+    hyperparameters = {name: setting.changes() for name, setting in chosen.items()}
+    result = as_result("sweeps", points, experiment, languages=languages, chosen=hyperparameters)
     if "seed" in factors:
-        runs = [scores[settings["seed", seed]] for seed in SWEEPS["seed"]]
-        for name, summary in (("seed/mean", statistics.fmean), ("seed/deviation", statistics.stdev)):
-            result.metrics[name] = {figure: summary([run[figure] for run in runs]) for figure in FIGURES}
+        by_seed = [scores[variants["seed", seed]] for seed in SWEEPS["seed"]]
+        result.metrics.update(_summarise_seeds(by_seed))
     return result
+
+
+def _values_of(factor: str, experiment: Experiment, grid: Grid) -> Sequence[float]:
+    if factor == "layer":
+        return grid.layers_of(experiment.model, experiment.saes.layers)
+    if factor == "scale":
+        return grid.absolute_scales or grid.scales
+    if factor == "sentences":
+        splits = next(iter(experiment.corpus.values()))
+        available = len(splits.construction)
+        smaller = [size for size in SWEEPS["sentences"] if size < available]
+        return [*smaller, available]
+    return SWEEPS[factor]
+
+
+def _summarise_seeds(scores: Sequence[Score]) -> dict[str, JsonObject]:
+    means = {}
+    deviations = {}
+    for figure in FIGURES:
+        values = [score[figure] for score in scores]
+        means[figure] = statistics.fmean(values)
+        deviations[figure] = statistics.stdev(values)
+    return {"seed/mean": means, "seed/deviation": deviations}

@@ -1,20 +1,35 @@
-"""The search space (Table 3 of the paper), and its three pairs of a model and SAEs (Table 2)."""
+"""The hyperparameters that the benchmark searches (Table 3 of the paper)."""
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
+from transformers import PreTrainedModel
+
+from acros_common.json_types import JsonObject
 from langfir.activations.layers import find_block, layer_at, width_of
 from langfir.methods import OVERWRITING, UNSTEERED, WITH_SAE, Setting
+
+LARGEST_VALUE = 1e30
 
 
 @dataclass(frozen=True)
 class Grid:
-    """`depths` and `anchor_depths` are shares of the model's depth, and `layers` replaces `depths`.
+    """The values to try for each hyperparameter. A method tries every combination of those that it has.
 
-    The paper's scales suit its own models alone, so `scales` are shares of the residuals' spread about their mean.
-    `absolute_scales` replaces them with lengths.
+    Attributes:
+        depths: where to steer, as shares of the model's depth.
+        layers: if given, replaces `depths`.
+        scales: the vector's length, as shares of the residuals' spread about their mean, since the paper's scales suit
+            its own models alone.
+        absolute_scales: if given, replaces `scales` with lengths.
+        zhong_scales, zhong_dimensions: the factor on the values that Zhong's methods write, and how many they write.
+        anchor_depths: where Zhong's monolingual method has its anchor layer, as shares of the model's depth.
+        pca_components: how many principal components PCA keeps.
+        thresholds, top_ks: LangFIR's tau, and how many features it keeps.
+
+    Example:
+        >>> run_benchmark(experiment, ["diffmean"], Grid(layers=(12, 16), scales=(0.5, 1.0)))
     """
 
     depths: Sequence[float] = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
@@ -29,52 +44,78 @@ class Grid:
     top_ks: Sequence[int] = (1, 2, 100)
 
     def __post_init__(self) -> None:
-        for name in (item.name for item in fields(self) if item.name != "layers"):
-            values, highest = getattr(self, name), 1 if name.endswith(("depths", "thresholds")) else 1e30
-            if not all(0 < value <= highest for value in values) or not (values or name == "absolute_scales"):
-                raise ValueError(f"{name}={list(values)}; use numbers above 0{', up to 1' * (highest == 1)}")
+        _check_shares("depths", self.depths)
+        _check_positive("scales", self.scales)
+        if self.absolute_scales:
+            _check_positive("absolute_scales", self.absolute_scales)
+        _check_positive("zhong_scales", self.zhong_scales)
+        _check_positive("zhong_dimensions", self.zhong_dimensions)
+        _check_shares("anchor_depths", self.anchor_depths)
+        _check_positive("pca_components", self.pca_components)
+        _check_shares("thresholds", self.thresholds)
+        _check_positive("top_ks", self.top_ks)
 
-    def layers_of(self, model: Any, sae_layers: Sequence[int] | None = None) -> list[int]:
-        """Those of the grid's layers that are among `sae_layers`, if given; if none is, `sae_layers` themselves."""
-        layers = sorted(set(self.layers) or {layer_at(model, depth) for depth in self.depths})
+    def layers_of(self, model: PreTrainedModel, sae_layers: Sequence[int] | None = None) -> list[int]:
+        """Return the grid's layers in `model`, in order.
+
+        With `sae_layers`, only those that are among them; if none is, `sae_layers` themselves.
+        """
+        chosen = set(self.layers) or {layer_at(model, depth) for depth in self.depths}
+        layers = sorted(chosen)
         for layer in layers:
             find_block(model, layer)
-        return layers if sae_layers is None else [layer for layer in layers if layer in sae_layers] or [*sae_layers]
+        if sae_layers is None:
+            return layers
+        with_sae = [layer for layer in layers if layer in sae_layers]
+        return with_sae or list(sae_layers)
 
-    def settings(self, method: str, model: Any, sae_layers: Sequence[int] | None = None) -> list[Setting]:
+    def settings(self, method: str, model: PreTrainedModel, sae_layers: Sequence[int] | None = None) -> list[Setting]:
+        """Return each distinct setting of `method` to try. `sae_layers` limits only a method that needs an SAE."""
         if method in UNSTEERED:
             return [Setting(method)]
-        axes: dict[str, Sequence[Any]] = {"layer": self.layers_of(model, sae_layers if method in WITH_SAE else None)}
+        axes = self._axes(method, model, sae_layers)
+        combinations = dict.fromkeys(itertools.product(*axes.values()))
+        return [Setting(method, **dict(zip(axes, values, strict=True))) for values in combinations]
+
+    def _axes(self, method: str, model: PreTrainedModel, sae_layers: Sequence[int] | None) -> JsonObject:
+        """Return the values to try for each field of `Setting` that `method` uses."""
+        axes: JsonObject = {"layer": self.layers_of(model, sae_layers if method in WITH_SAE else None)}
         if method in OVERWRITING:
-            axes |= {"scale": self.zhong_scales, "top_k": [min(k, width_of(model)) for k in self.zhong_dimensions]}
+            axes["scale"] = self.zhong_scales
+            axes["top_k"] = [min(count, width_of(model)) for count in self.zhong_dimensions]
         else:
-            axes |= {"scale": self.absolute_scales or self.scales, "relative": [not self.absolute_scales]}
-        own_axes: dict[str, dict[str, Sequence[Any]]] = {
-            "zhong-mono": {"anchor": [layer_at(model, depth) for depth in self.anchor_depths]},
-            "pca": {"top_k": self.pca_components},
-            "langfir": {"threshold": self.thresholds, "top_k": self.top_ks},
-        }
-        axes |= own_axes.get(method, {})
-        points = dict.fromkeys(itertools.product(*axes.values()))
-        return [Setting(method, **dict(zip(axes, point, strict=True))) for point in points]
+            axes["scale"] = self.absolute_scales or self.scales
+            axes["relative"] = [not self.absolute_scales]
+        if method == "zhong-mono":
+            axes["anchor"] = [layer_at(model, depth) for depth in self.anchor_depths]
+        elif method == "pca":
+            axes["top_k"] = self.pca_components
+        elif method == "langfir":
+            axes["threshold"] = self.thresholds
+            axes["top_k"] = self.top_ks
+        return axes
+
+
+def _check_positive(name: str, values: Sequence[float]) -> None:
+    if not values or not all(0 < value <= LARGEST_VALUE for value in values):
+        raise ValueError(f"{name}={list(values)}; use numbers above 0")
+
+
+def _check_shares(name: str, values: Sequence[float]) -> None:
+    if not values or not all(0 < value <= 1 for value in values):
+        raise ValueError(f"{name}={list(values)}; use numbers above 0, up to 1")
 
 
 GRIDS = {
     "paper": Grid(),
-    "coarse": Grid((0.6, 0.7), (), (0.5, 0.75, 1.05), (), (0.2, 0.6, 1.0), (200,), (0.5,), (8,), (0.8,), (100,)),
-}
-
-
-class Preset(NamedTuple):
-    model: str
-    sae: str
-    sae_id: str
-    absolute_scales: Sequence[float]
-
-
-_GEMMA = "layer_{layer}_width_16k_l0_small", (0.1, 1, 10, 100, 1000, 10_000, 100_000)
-PRESETS = {
-    "gemma-3-1b": Preset("google/gemma-3-1b-pt", "gemma-scope-2-1b-pt-res-all", *_GEMMA),
-    "gemma-3-4b": Preset("google/gemma-3-4b-pt", "gemma-scope-2-4b-pt-res-all", *_GEMMA),
-    "llama-3.1-8b": Preset("meta-llama/Llama-3.1-8B", "llama_scope_lxr_8x", "l{layer}r_8x", (0.1, 0.5, 1, 2.5, 5, 10)),
+    "coarse": Grid(
+        depths=(0.6, 0.7),
+        scales=(0.5, 0.75, 1.05),
+        zhong_scales=(0.2, 0.6, 1.0),
+        zhong_dimensions=(200,),
+        anchor_depths=(0.5,),
+        pca_components=(8,),
+        thresholds=(0.8,),
+        top_ks=(100,),
+    ),
 }

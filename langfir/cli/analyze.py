@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from acros_common.cli.parser import Parser
 from langfir import analysis
 from langfir.activations.layers import layer_at
-from langfir.analysis.features import read_layers
+from langfir.analysis.encodings import read_layers
 from langfir.benchmark import Experiment, Grid
 from langfir.cli.experiments import add_experiment_flags, prepare, save_result
 
