@@ -1,48 +1,59 @@
 """An evaluation's result, and its file."""
 
+import itertools
 import json
 import math
 import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from acros_common.atomic import write_text
+from acros_common.json_types import JsonObject
 
 FORMAT_VERSION = 1
 
 
 @dataclass
 class Result:
-    """`metrics` maps a system (the model, a control or a method) to its figures.
+    """What an evaluation measured. `print` shows it as a table.
+
+    `metrics` maps a system (the model, a control or a method) to its figures.
 
     `rows` has one entry an item, with an `id` and `scores` by name. A row may also have `tokens`, if its scores are
     losses summed over that many (by name, if only some are), or `human`, if they are to be correlated with that rating.
+    `settings` records how the task was run.
+
+    Example:
+        >>> result.save("lama.json")
+        >>> Result.load("lama.json").metrics["model"]["mrr"]
     """
 
     task: str
-    metrics: dict[str, dict[str, Any]]
-    rows: list[dict[str, Any]] = field(repr=False)
-    settings: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, JsonObject]
+    rows: list[JsonObject] = field(repr=False)
+    settings: JsonObject = field(default_factory=dict)
 
     def __str__(self) -> str:
-        columns = list(dict.fromkeys(name for figures in self.metrics.values() for name in figures))
+        columns = list(dict.fromkeys(itertools.chain(*self.metrics.values())))
         table = [[self.task, *columns]]
-        table += [[system, *(_cell(figures.get(c)) for c in columns)] for system, figures in self.metrics.items()]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+        for system, figures in self.metrics.items():
+            cells = [_cell(figures.get(column)) for column in columns]
+            table.append([system, *cells])
+        return _aligned(table)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result to `path` as strict JSON, whole or not at all."""
         content = _without_nan({"format_version": FORMAT_VERSION, **asdict(self)})
         write_text(path, json.dumps(content, ensure_ascii=False) + "\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Result":
+        """Return the result that `save` wrote to `path`."""
         try:
             content = json.loads(Path(path).read_bytes())
             version = int(content["format_version"])
             if version <= FORMAT_VERSION:
-                return cls(*(content[key] for key in ("task", "metrics", "rows", "settings")))
+                return cls(content["task"], content["metrics"], content["rows"], content["settings"])
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is truncated or not a result; write one with `acros eval --output`") from error
         raise ValueError(
@@ -50,16 +61,28 @@ class Result:
         )
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return "-" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return str(value)
 
 
-def _without_nan(value: Any) -> Any:
+def _aligned(table: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
+    return "\n".join(lines)
+
+
+def _without_nan(value: object) -> object:
     """JSON has no NaN, so a figure that is undefined is null."""
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_without_nan(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
