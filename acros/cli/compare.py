@@ -9,6 +9,7 @@ from acros_common.results import Result
 
 
 def main(argv: Sequence[str]) -> None:
+    """Run `acros compare`."""
     parser = Parser(prog="acros compare", description=__doc__)
     parser.add_argument("first", help="A result's JSON file.")
     parser.add_argument("second", nargs="?", help="Another; by default the same, with --scores.")
@@ -19,6 +20,7 @@ def main(argv: Sequence[str]) -> None:
 
     if not flags.second and not flags.scores:
         raise ValueError("give a second result, or two scores of this one with --scores")
-    first, second = Result.load(flags.first), Result.load(flags.second or flags.first)
+    first = Result.load(flags.first)
+    second = Result.load(flags.second or flags.first)
     result = compare(first, second, flags.scores, flags.resamples, flags.seed)
     print(f"{result}\n{result.settings['items']:,} items; low and high bound the 95% interval of second - first")

@@ -1,26 +1,12 @@
 """Run one of the paper's evaluations, beside its controls."""
 
-import argparse
-import itertools
-import random
 import time
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-from acros.evaluation import (
-    bottleneck,
-    choices,
-    coinco,
-    lama,
-    perplexity,
-    raganato,
-    retrieval,
-    separation,
-    wordsim,
-    xlsum,
-)
+from acros.cli.evaluation_tasks import TASKS, data_files
 from acros.evaluation.bottleneck_plot import plot_bottleneck
 from acros.loading import load_model
 from acros.wsd.methods import METHODS
@@ -28,30 +14,37 @@ from acros_common.cli.options import (
     add_device_flags,
     add_file_flags,
     check_writable,
-    file_options,
-    pairs_from,
     positive,
 )
 from acros_common.cli.parser import Parser
-from acros_common.data import read_texts
 from acros_common.extras import require
 
-# Each task's module, and the flags that its `evaluate` takes.
-TASKS: dict[str, tuple[Any, tuple[str, ...]]] = {
-    "perplexity": (perplexity, ()),
-    "lama": (lama, ()),
-    "wordsim": (wordsim, ()),
-    "separation": (separation, ()),
-    "wsd": (raganato, ("methods",)),
-    "coinco": (coinco, ("boost", "kl_budget", "seed")),
-    "bottleneck": (bottleneck, ("tokens",)),
-    "retrieval": (retrieval, ()),
-    **dict.fromkeys(choices.LAYOUTS, (choices, ("task", "language"))),
-    "xlsum": (xlsum, ("language", "labels", "max_new_tokens")),
-}
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def main(argv: Sequence[str]) -> None:
+    """Run `acros eval`."""
+    flags = _parser().parse_args(argv)
+    task = TASKS[flags.task]
+    options = task.options(flags)
+    _check(flags, options)
+    items = task.read(flags)
+    model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
+
+    start = time.perf_counter()
+    result = task.evaluate(model, tokenizer, items, **options)
+    seconds = round(time.perf_counter() - start)
+
+    result.settings.update(_settings(flags, options))
+    result.settings.update(items=len(result.rows), seconds=seconds, version=version("acros-langfir"))
+    print(f"{result}\n{len(result.rows):,} items in {seconds} s")
+    if flags.output:
+        result.save(flags.output)
+    if flags.plot:
+        plot_bottleneck(result, flags.plot)
+
+
+def _parser() -> Parser:
     parser = Parser(prog="acros eval", description=__doc__)
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("model", help="A model's folder or Hub id. Tasks that need no senses take a plain decoder.")
@@ -74,62 +67,35 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--dataset_config", help="retrieval, xlsum: a Hub dataset's configuration.")
     add_file_flags(parser)
     add_device_flags(parser)
-    flags = parser.parse_args(argv)
+    return parser
 
-    check_writable(flags.output, *filter(None, (flags.data, flags.translations)))
+
+def _check(flags: Namespace, options: dict[str, object]) -> None:
+    """Refuse flags that do not fit the task, and outputs that cannot be written, before the long work."""
+    check_writable(flags.output, *data_files(flags))
     if flags.translations and flags.task != "retrieval":
         raise ValueError(f"{flags.task} takes one data file, and {flags.translations} is a second")
-    if "language" in TASKS[flags.task][1] and not flags.language:
+    if "language" in options and not flags.language:
         raise ValueError(f"{flags.task} needs the data's language; pass --language, such as id")
     if flags.plot:
-        if flags.task != "bottleneck" or Path(flags.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+        if flags.task != "bottleneck" or Path(flags.plot).suffix.lower() not in PLOT_SUFFIXES:
             raise ValueError("--plot is for the bottleneck task, and takes a .png, .svg or .pdf file")
         require("matplotlib", "plots")
         check_writable(flags.plot)
-    items, (task, options) = read_items(flags), TASKS[flags.task]
-    model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
-    start = time.perf_counter()
-    result = task.evaluate(model, tokenizer, items, **{name: getattr(flags, name) for name in options})
-    result.settings.update(
-        {name: getattr(flags, name) for name in ("model", "data", "limit", "seed", "dtype", *options)},
-        **({"split": flags.split} if flags.task == "coinco" else {}),
-        **({"translations": flags.translations} if flags.translations else {}),
-        items=len(result.rows),
-        seconds=round(time.perf_counter() - start),
-        version=version("acros-langfir"),
-    )
-    print(f"{result}\n{len(result.rows):,} items in {result.settings['seconds']} s")
-    if flags.output:
-        result.save(flags.output)
-    if flags.plot:
-        plot_bottleneck(result, flags.plot)
 
 
-def read_items(flags: argparse.Namespace) -> Any:
-    table = {"encoding": flags.encoding, "delimiter": flags.delimiter}
-    items: list[Any]
-    match flags.task:
-        case "lama":
-            items = lama.read_facts(flags.data, **table)
-        case "wordsim":
-            items = wordsim.read_pairs(flags.data, **table)
-        case "wsd":
-            items = raganato.read_instances(flags.data, flags.wordnet)
-        case "coinco":
-            items = coinco.read_cases(flags.data, flags.split)
-        case "retrieval":
-            data = list(filter(None, (flags.data, flags.translations)))
-            items = list(pairs_from(data, flags, split=flags.split, config_name=flags.dataset_config))
-        case "xcopa" | "xstorycloze" | "belebele":
-            items = choices.read_questions(flags.data, flags.task, flags.language, **table)
-        case "xlsum":
-            xlsum.prompt_labels(flags.language, flags.labels)
-            items = xlsum.read_articles(flags.data, flags.language, flags.dataset_config, **table)
-        case _:
-            texts = itertools.islice(read_texts(flags.data, **file_options(flags)), flags.limit)
-            return texts if flags.task == "bottleneck" else list(texts)
-    if not items:
-        raise ValueError(f"{flags.data} has no items to evaluate; check that it is the data set's own file")
-    # A sample, since these sets are sorted by source.
-    chosen = random.Random(flags.seed).sample(range(len(items)), min(flags.limit or len(items), len(items)))
-    return [items[index] for index in sorted(chosen)]
+def _settings(flags: Namespace, options: dict[str, object]) -> dict[str, object]:
+    """Return the flags that a result records, so that it can be run again."""
+    settings = {
+        "model": flags.model,
+        "data": flags.data,
+        "limit": flags.limit,
+        "seed": flags.seed,
+        "dtype": flags.dtype,
+        **options,
+    }
+    if flags.task == "coinco":
+        settings["split"] = flags.split
+    if flags.translations:
+        settings["translations"] = flags.translations
+    return settings
