@@ -2,32 +2,46 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.senses.checks import backbone_of
 from acros.senses.states import read_states
+from acros_common.json_types import JsonObject
 from acros_common.models.losses import sentence_losses
 from acros_common.results import Result
 from backbone_acros import Head
 
 
-def evaluate(model: Any, tokenizer: Any, texts: Sequence[str], progress: bool = True) -> Result:
-    """For an ACROS model, beside its backbone's. A text's first token is given, not predicted."""
+def evaluate(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], progress: bool = True
+) -> Result:
+    """Return the perplexity of `model` on `texts` and, for an ACROS model, that of its backbone.
+
+    A text's first token is given, not predicted, so a text of one token is left out.
+
+    Example:
+        >>> result = evaluate(model, tokenizer, ["She sat on the bank of the river."])
+        >>> result.metrics["model"]["perplexity"], result.metrics["backbone"]["perplexity"]
+    """
     encoded = tokenizer(list(texts), verbose=False)["input_ids"]
-    rows: list[dict[str, Any]] = [
-        {"id": index, "tokens": len(ids) - 1, "scores": {}} for index, ids in enumerate(encoded) if len(ids) > 1
-    ]
-    if not rows:
+    sequences = {index: token_ids for index, token_ids in enumerate(encoded) if len(token_ids) > 1}
+    if not sequences:
         raise ValueError("no text has two tokens or more; give sentences")
-    head, sequences = Head(backbone_of(model)), [encoded[row["id"]] for row in rows]
-    for batch in read_states(model, sequences, "Perplexity" if progress else None):
+    rows: list[JsonObject] = [
+        {"id": index, "tokens": len(token_ids) - 1, "scores": {}} for index, token_ids in sequences.items()
+    ]
+
+    head = Head(backbone_of(model))
+    for batch in read_states(model, list(sequences.values()), "Perplexity" if progress else None):
         for system, states in batch.states.items():
             losses = sentence_losses(head, states, batch.token_ids, batch.mask)
-            for index, part in zip(batch.indices, losses, strict=True):
-                rows[index]["scores"][system] = part.sum().item()
+            for index, per_token in zip(batch.indices, losses, strict=True):
+                rows[index]["scores"][system] = per_token.sum().item()
+
     tokens = sum(row["tokens"] for row in rows)
-    metrics = {
-        system: {"perplexity": math.exp(sum(row["scores"][system] for row in rows) / tokens), "tokens": tokens}
-        for system in rows[0]["scores"]
-    }
+    metrics = {}
+    for system in rows[0]["scores"]:
+        total_loss = sum(row["scores"][system] for row in rows)
+        metrics[system] = {"perplexity": math.exp(total_loss / tokens), "tokens": tokens}
     return Result("perplexity", metrics, rows)

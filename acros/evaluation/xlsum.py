@@ -4,35 +4,55 @@ import statistics
 import unicodedata
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 import torch
 from tqdm.auto import tqdm
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.data.records import read_columns
 from acros_common.extras import require
+from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
 from acros_common.models.batching import context_length, similar_lengths
 from acros_common.models.generation import generate_tokens
 from acros_common.repetition import ngrams, repetition
 from acros_common.results import Result
 
-# The prompt's words for "article" and "summary", and the language's configuration on the Hub.
+Article = tuple[str, str]  # Its text and its summary.
+
+
+class Edition(NamedTuple):
+    """XL-Sum in one language."""
+
+    labels: tuple[str, str]  # The prompt's words for "article" and "summary".
+    config_name: str  # on the Hub
+
+
 LANGUAGES = {
-    "en": ("Article", "Summary", "english"),
-    "id": ("Artikel", "Ringkasan", "indonesian"),
-    "sw": ("Makala", "Muhtasari", "swahili"),
-    "tr": ("Haber", "Özet", "turkish"),
+    "en": Edition(("Article", "Summary"), "english"),
+    "id": Edition(("Artikel", "Ringkasan"), "indonesian"),
+    "sw": Edition(("Makala", "Muhtasari"), "swahili"),
+    "tr": Edition(("Haber", "Özet"), "turkish"),
 }
-INPUT_TOKENS, TOKENS_A_BATCH = 512, 8192
+INPUT_TOKENS = 512
+TOKENS_A_BATCH = 8192
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Myanmar}"
+# One letter of an unspaced script with its marks, or a run of other letters, marks and digits.
 WORD = regex.compile(rf"(?V1)[{UNSPACED}]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+")
 
 
-def read_articles(source: Any, language: str, config_name: str | None = None, **options: Any) -> list[tuple[str, str]]:
-    """(text, summary) pairs, from the publisher's file or a Hub dataset's test split."""
-    articles, config_name = [], config_name or LANGUAGES.get(language_code(language), (None,))[-1]
+def read_articles(source: object, language: str, config_name: str | None = None, **options: Any) -> list[Article]:
+    """Return (text, summary) pairs, from the publisher's file, a list of records or a Hub dataset's test split.
+
+    `config_name` is the Hub dataset's, by default XL-Sum's for `language`. `options` are a table's `encoding` and
+    `delimiter`.
+    """
+    if not config_name:
+        edition = LANGUAGES.get(language_code(language))
+        config_name = edition.config_name if edition else None
+    articles = []
     for line, (text, summary) in read_columns(source, [("text",), ("summary",)], "test", config_name, **options):
         if not all(isinstance(value, str) and value.strip() for value in (text, summary)):
             raise ValueError(f"{source}, row {line}: an article needs a text and a summary")
@@ -40,60 +60,111 @@ def read_articles(source: Any, language: str, config_name: str | None = None, **
     return articles
 
 
-def prompt_labels(language: str, labels: Sequence[str] | None) -> Sequence[str]:
-    if not labels and language_code(language) not in LANGUAGES:
-        raise ValueError(f"no prompt is known for {language!r}; give its words for article and summary with --labels")
-    return labels or LANGUAGES[language_code(language)][:2]
-
-
-def words(text: str) -> list[str]:
-    """In any script; rouge-score's own tokenizer keeps only a-z and digits. Unspaced scripts give their letters."""
-    return WORD.findall(unicodedata.normalize("NFKC", text).replace("İ", "i").casefold())
-
-
-def score(articles: Sequence[tuple[str, str]], outputs: Sequence[str]) -> Result:
-    """Means over articles, but for chrF++, which is the corpus's."""
-    scoring = require("rouge_score.rouge_scorer", "downstream")
-    rouge = scoring.RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=words))
-    rows: list[dict[str, Any]] = []
-    for index, ((text, summary), output) in enumerate(zip(articles, outputs, strict=True)):
-        grams, in_article = ngrams(words(output), 4), set(ngrams(words(text), 4))
-        scores = {
-            "rouge_l": float(rouge.score(summary, output)["rougeL"].fmeasure),
-            "empty": float(not output.strip()),
-            "rep_3g": repetition(words(output)),
-            "copy_4g": sum(gram in in_article for gram in grams) / max(len(grams), 1),
-        }
-        rows.append({"id": index, "output": output, "scores": scores})
-    figures = {name: statistics.fmean(row["scores"][name] for row in rows) for name in rows[0]["scores"]}
-    chrf = require("sacrebleu", "downstream").corpus_chrf(outputs, [[summary for _, summary in articles]], word_order=2)
-    return Result("xlsum", {"model": {**figures, "chrf++": chrf.score}}, rows)
-
-
 @torch.no_grad()
 def evaluate(
-    model: Any,
-    tokenizer: Any,
-    articles: Sequence[tuple[str, str]],
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    articles: Sequence[Article],
     language: str,
     labels: Sequence[str] | None = None,
     max_new_tokens: int = 80,
     progress: bool = True,
 ) -> Result:
-    """A long article loses its end, never the label that asks for the summary."""
-    before, after = prompt_labels(language, labels)
+    """Summarise each of `articles` greedily, and return the figures of `score`.
+
+    `labels` are the prompt's words for "article" and "summary", by default those of `language`.
+
+    Example:
+        >>> articles = read_articles("indonesian_test.jsonl", "id")
+        >>> evaluate(model, tokenizer, articles, "id").metrics["model"]["rouge_l"]
+    """
+    labels = prompt_labels(language, labels)
     score(articles[:1], [""])  # A missing extra shows before the long work.
-    ending = tokenizer(f"\n{after}:", add_special_tokens=False)["input_ids"]
-    room = min(INPUT_TOKENS, (context_length(model) or 10**9) - max_new_tokens) - len(ending)
+    prompts = _prompts(model, tokenizer, [text for text, _ in articles], labels, max_new_tokens)
+
+    outputs = [""] * len(articles)
+    batches = list(similar_lengths(prompts, TOKENS_A_BATCH))
+    for indices in tqdm(batches, "Summaries", disable=not progress, leave=False):
+        new_tokens = generate_tokens(
+            model,
+            tokenizer,
+            [prompts[index] for index in indices],
+            max_new_tokens=max_new_tokens,
+            num_beams=1,
+            use_cache=True,
+            pad_token_id=tokenizer.eos_token_id,
+        )
+        summaries = tokenizer.batch_decode(new_tokens, skip_special_tokens=True)
+        for index, summary in zip(indices, summaries, strict=True):
+            outputs[index] = summary.strip()
+    return score(articles, outputs)
+
+
+def prompt_labels(language: str, labels: Sequence[str] | None) -> Sequence[str]:
+    """Return the prompt's words for "article" and "summary": `labels` if given, or else those of `language`."""
+    if labels:
+        return labels
+    code = language_code(language)
+    if code not in LANGUAGES:
+        raise ValueError(f"no prompt is known for {language!r}; give its words for article and summary with --labels")
+    return LANGUAGES[code].labels
+
+
+def score(articles: Sequence[Article], outputs: Sequence[str]) -> Result:
+    """Return ROUGE-L, chrF++ and the shares of empty outputs, repeated trigrams and 4-grams copied from the article.
+
+    They are means over articles, but for chrF++, which is the corpus's.
+    """
+    rouge_scorer = require("rouge_score.rouge_scorer", "downstream")
+    rouge = rouge_scorer.RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=words))
+    rows: list[JsonObject] = []
+    for index, ((text, summary), output) in enumerate(zip(articles, outputs, strict=True)):
+        scores = {
+            "rouge_l": float(rouge.score(summary, output)["rougeL"].fmeasure),
+            "empty": float(not output.strip()),
+            "rep_3g": repetition(words(output)),
+            "copy_4g": _share_copied(output, text),
+        }
+        rows.append({"id": index, "output": output, "scores": scores})
+
+    figures = {}
+    for name in rows[0]["scores"]:
+        figures[name] = statistics.fmean(row["scores"][name] for row in rows)
+    references = [summary for _, summary in articles]
+    figures["chrf++"] = require("sacrebleu", "downstream").corpus_chrf(outputs, [references], word_order=2).score
+    return Result("xlsum", {"model": figures}, rows)
+
+
+def words(text: str) -> list[str]:
+    """Return the case-folded words of `text` in any script, or its letters where the script has no spaces.
+
+    rouge-score's own tokenizer keeps only a-z and digits.
+    """
+    normalised = unicodedata.normalize("NFKC", text).replace("İ", "i").casefold()
+    return WORD.findall(normalised)
+
+
+def _share_copied(output: str, article: str) -> float:
+    """Return the share of the 4-grams of `output` that are in `article`."""
+    written = ngrams(words(output), 4)
+    in_article = set(ngrams(words(article), 4))
+    return sum(gram in in_article for gram in written) / max(len(written), 1)
+
+
+def _prompts(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    texts: Sequence[str],
+    labels: Sequence[str],
+    max_new_tokens: int,
+) -> list[list[int]]:
+    """Return each prompt's tokens. A long article loses its end, never the label that asks for the summary."""
+    article_label, summary_label = labels
+    ending = tokenizer(f"\n{summary_label}:", add_special_tokens=False)["input_ids"]
+    limit = context_length(model)
+    longest_prompt = min(INPUT_TOKENS, limit - max_new_tokens) if limit else INPUT_TOKENS
+    room = longest_prompt - len(ending)
     if room < 1:
         raise ValueError(f"max_new_tokens={max_new_tokens} leaves this model no room for the article; lower it")
-    starts = tokenizer([f"{before}: {text.strip()}" for text, _ in articles], verbose=False)["input_ids"]
-    prompts, outputs = [start[:room] + ending for start in starts], [""] * len(articles)
-    greedy = {"num_beams": 1, "use_cache": True, "pad_token_id": tokenizer.eos_token_id}
-    for batch in tqdm(list(similar_lengths(prompts, TOKENS_A_BATCH)), "Summaries", disable=not progress, leave=False):
-        new = generate_tokens(
-            model, tokenizer, [prompts[index] for index in batch], max_new_tokens=max_new_tokens, **greedy
-        )
-        for index, output in zip(batch, tokenizer.batch_decode(new, skip_special_tokens=True), strict=True):
-            outputs[index] = output.strip()
-    return score(articles, outputs)
+    starts = tokenizer([f"{article_label}: {text.strip()}" for text in texts], verbose=False)["input_ids"]
+    return [start[:room] + ending for start in starts]

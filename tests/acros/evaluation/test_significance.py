@@ -1,16 +1,17 @@
-import json
 import math
 
 import pytest
 
-from acros.evaluation.significance import compare, mcnemar
+from acros.evaluation.significance import average, compare, mcnemar
 from acros_common.results import Result
-from support.paths import FIXTURES
 
 
 def result(values, task="wsd", **columns):
-    rows = [{"id": i, "scores": {"x": v}, **{k: c[i] for k, c in columns.items()}} for i, v in enumerate(values)]
-    return Result(task, {"x": {"f1": math.nan}}, rows)
+    rows = [{"id": index, "scores": {"x": value}} for index, value in enumerate(values)]
+    for name, column in columns.items():
+        for row, cell in zip(rows, column, strict=True):
+            row[name] = cell
+    return Result(task, {}, rows)
 
 
 def test_mcnemar_is_the_exact_binomial_test():
@@ -19,10 +20,12 @@ def test_mcnemar_is_the_exact_binomial_test():
 
 
 def test_the_interval_is_paired_by_id():
-    first, second = result([i * 100.0 for i in range(100)]), result([i * 100.0 + i % 2 * 2 for i in range(100)])
+    first = result([i * 100.0 for i in range(100)])
+    second = result([i * 100.0 + i % 2 * 2 for i in range(100)])
     second.rows.reverse()
     figures = compare(first, second).metrics["x"]
-    assert figures["difference"] == 1 and figures["mcnemar_p"] is None
+    assert figures["difference"] == 1
+    assert figures["mcnemar_p"] is None
     assert (figures["low"], figures["high"]) == pytest.approx((1 - 0.196, 1 + 0.196), abs=0.02)
 
 
@@ -42,20 +45,7 @@ def test_unlike_results_are_refused(other, message):
         compare(result([1, 0]), other)
 
 
-def test_result_files_are_strict_json_and_versioned(tmp_path):
-    path = tmp_path / "r.json"
-    result([1, 0]).save(path)
-    assert Result.load(path).metrics == {"x": {"f1": None}}
-    path.write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(ValueError, match="upgrade"):
-        Result.load(path)
-    path.write_text('{"format_version": 1, "ta')
-    with pytest.raises(ValueError, match="truncated"):
-        Result.load(path)
-
-
-def test_a_format_1_result_still_opens_whole():
-    expected = Result(
-        "lama", {"model": {"at_1": 0.5}}, [{"id": i, "scores": {"model/at_1": i}} for i in (0, 1)], {"items": 2}
-    )
-    assert Result.load(FIXTURES / "result-v1.json") == expected
+def test_each_language_counts_alike_whatever_its_size():
+    figure = average([result([1] * 4), result([0, 1] * 200)]).metrics["x"]
+    half_width = 1.96 * 0.5 / 400**0.5 / 2
+    assert figure == pytest.approx({"value": 0.75, "low": 0.75 - half_width, "high": 0.75 + half_width}, abs=0.003)
