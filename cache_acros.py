@@ -23,6 +23,7 @@ class SenseCacheLayer(DynamicLayer):
 
     keys: Tensor | None
     values: Tensor | None
+    senses: Tensor
     supports_early_init = False
     max_cache_len = 0  # With max_batch_size, what early releases of Transformers 5 ask of a static cache's layers.
 

@@ -168,7 +168,7 @@ def license_in(card: str | None) -> str | None:
     if not text.startswith("---"):  # ModelCard would log a warning about someone else's card.
         return None
     try:
-        license = ModelCard(text, ignore_metadata_errors=True).data.license
+        license = ModelCard(text, ignore_metadata_errors=True).data.get("license")
     except Exception:  # A broken header, in whatever way, must not keep its model from loading.
         return None
     return license if license and isinstance(license, str) else None
