@@ -1,9 +1,8 @@
-"""The Hub: telling a dataset's id from a mistyped path, listing a repository, and opening a dataset as a stream."""
-
-from __future__ import annotations
+"""The Hub: telling an id from a path, listing a repository, and opening a dataset as a stream."""
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +44,10 @@ def dataset_id(source: str) -> str | None:
 
 
 def hub_options(name: str) -> dict[str, Any]:
-    """Loading options for a model: if the Hub does not answer, use the cache at once instead of retrying each file."""
+    """Return keyword arguments for loading a model: if the Hub does not answer, those that use the cache at once.
+
+    Without them, each of the model's files is retried in turn.
+    """
     try:
         if name and not os.path.exists(name):
             get_session().head(f"{constants.ENDPOINT}/{name}/resolve/main/config.json", timeout=10)
@@ -57,24 +59,28 @@ def hub_options(name: str) -> dict[str, Any]:
 def repo_files(repo: str, repo_type: str = "model", **options: Any) -> list[str]:
     """List a Hub repository's files; when the Hub cannot be reached, those of them that are cached."""
     if not options.get("local_files_only"):
+        api = HfApi(token=options.get("token"))
         try:
-            return HfApi(token=options.get("token")).list_repo_files(
-                repo, revision=options.get("revision"), repo_type=repo_type
-            )
+            return api.list_repo_files(repo, revision=options.get("revision"), repo_type=repo_type)
         except HfHubHTTPError:
             raise
         except Exception:  # the HTTP library, and so the class of a network error, varies by release
             pass
-    cache = Path(options.get("cache_dir") or constants.HF_HUB_CACHE, "--".join([f"{repo_type}s", *repo.split("/")]))
-    revision = options.get("revision") or "main"
+    return _cached_files(repo, repo_type, options.get("revision") or "main", options.get("cache_dir"))
+
+
+def _cached_files(repo: str, repo_type: str, revision: str, cache_dir: str | Path | None) -> list[str]:
+    folder_name = f"{repo_type}s--{repo.replace('/', '--')}"
+    cache = Path(cache_dir or constants.HF_HUB_CACHE, folder_name)
     reference = cache / "refs" / revision
-    snapshot = cache / "snapshots" / (reference.read_text() if reference.is_file() else revision)
+    commit = reference.read_text() if reference.is_file() else revision
+    snapshot = cache / "snapshots" / commit
     if not snapshot.is_dir():
         raise OSError(f"could not reach {repo} at {constants.ENDPOINT}, and it is not cached; check the network")
     return [file.relative_to(snapshot).as_posix() for file in snapshot.rglob("*") if file.is_file()]
 
 
-def stream_dataset(name: str, config_name: str | None, split: str) -> Any:
+def stream_dataset(name: str, config_name: str | None, split: str) -> Iterable[object]:
     """Open one split of a Hub dataset without downloading it."""
     import datasets
 

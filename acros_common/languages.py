@@ -20,28 +20,33 @@ _HOMES = {"pt": "PT", "ar": None}
 
 
 def language_code(name: str) -> str:
-    """Return the short code of a language: ``de`` for ``deu``, ``ger``, ``de-DE`` or ``__label__deu_Latn``.
+    """Return the short code of a language: `de` for `deu`, `ger`, `de-DE` or `__label__deu_Latn`.
 
-    A script or region stays only if it is not the language's default (``zh-hant``, ``pt-br``).
-    The result matches ``[a-z]{2,3}(-[a-z0-9]{2,8})*``, so it is safe as a file name.
+    A script or region stays only if it is not the language's default (`zh-hant`, `pt-br`).
+    The result matches `[a-z]{2,3}(-[a-z0-9]{2,8})*`, so it is safe as a file name.
+
+    Example:
+        >>> language_code("zho_Hant")
+        'zh-hant'
     """
-    # Lower-casing would turn the Kelvin sign into a k.
-    text = name.strip().lower() if isinstance(name, str) and name.isascii() else ""
+    is_ascii = isinstance(name, str) and name.isascii()  # lower-casing would turn the Kelvin sign into a k
+    text = name.strip().lower() if is_ascii else ""
     if text == f"{_LABEL}als":  # lid.176 follows Wikipedia, where als is Alemannic; in ISO 639 it is Albanian
         return "gsw"
     match = _TAG.fullmatch(text.removeprefix(_LABEL).replace("_", "-"))
     if not match:
         raise ValueError(f"{name!r} is not a language code; use one such as de, deu, deu_Latn, pt-BR or zh-Hant")
 
-    language, implied = _language(match["language"])
+    language, implied = _short_code(match["language"])
     region = match["region"].upper() if match["region"] else implied.territory
-    script = match["script"].title() if match["script"] else implied.script or _script(language, region)
-    if region == _home(language, script):
-        region = None
-    # zh-Hans-TW needs its default script, because zh-TW means Traditional.
-    if script == _script(language) == _script(language, region) or (language, script) == ("ko", "Hang"):
-        script = None
-    return "-".join(filter(None, (language, script, region))).lower() + match["variants"]
+    script = match["script"].title() if match["script"] else implied.script
+    script = script or _likely_script(language, region)
+    subtags = [language]
+    if not _is_default_script(language, script, region):
+        subtags.append(script)
+    if region and region != _home_region(language, script):
+        subtags.append(region)
+    return "-".join(subtags).lower() + match["variants"]
 
 
 @functools.cache
@@ -54,25 +59,40 @@ def language_name(code: str) -> str:
     raise ValueError(f"no language has the code {code!r}; use one such as de, deu or deu_Latn")
 
 
-def _language(code: str) -> tuple[str, Language]:
+def _short_code(code: str) -> tuple[str, Language]:
     """Return the short code, and a tag with the script or region that it implies: prs is fa in Afghanistan."""
     tag = Language.make(language=code) if code in _LANGUAGES else Language.get(code)
     code = tag.language or code
     broad = NORMALIZED_MACROLANGUAGES.get(code, code)
     # Only a shorter code is an improvement: lid.176 keeps bcl and pnb, and FLORES has both Twi and Akan.
-    return _LANGUAGES.get(code, broad if len(broad) < len(code) else code), tag
+    shortest = broad if len(broad) < len(code) else code
+    return _LANGUAGES.get(code, shortest), tag
 
 
 def _likely(*tags: str) -> Language:
+    """Return the likely script and region of the first of `tags` that CLDR knows."""
     # Language.maximize() would guess Latin script and the USA for a language that it does not know.
-    return next((Language.get(LIKELY_SUBTAGS[tag]) for tag in tags if tag in LIKELY_SUBTAGS), Language.make())
+    for tag in tags:
+        if tag in LIKELY_SUBTAGS:
+            return Language.get(LIKELY_SUBTAGS[tag])
+    return Language.make()
 
 
-def _script(language: str, region: str | None = None) -> str:
+def _likely_script(language: str, region: str | None = None) -> str:
     if language == "azb":  # CLDR lacks it, and the rest of Azerbaijani is in Latin script
         return "Arab"
     return _likely(f"{language}-{region}", language, MACROLANGUAGES.get(language, "")).script or "Latn"
 
 
-def _home(language: str, script: str) -> str | None:
+def _home_region(language: str, script: str) -> str | None:
     return _HOMES.get(language, _likely(f"{language}-{script}", language).territory)
+
+
+def _is_default_script(language: str, script: str, region: str | None) -> bool:
+    """Return whether the code means the same without its script."""
+    if language == "ko" and script == "Hang":  # FLORES's name for what CLDR calls Kore
+        return True
+    if region == _home_region(language, script):
+        region = None
+    # zh-Hans-TW needs its default script, because zh-TW means Traditional.
+    return script == _likely_script(language) and script == _likely_script(language, region)

@@ -1,28 +1,25 @@
 """Matching the columns that a caller wants to the names that a table has."""
 
-from __future__ import annotations
-
 import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+Record = tuple[int, object]  # a line or row number, from 1, and the JSON-like value there
+_NAMES_SHOWN = 20
+
 
 class Row(NamedTuple):
     """The wanted values of one row, and the line on which it starts (in Parquet, its row number), from 1."""
 
     line: int
-    values: tuple[Any, ...]
-
-
-def _fold(name: object) -> str:
-    return re.sub(r"[\s_-]+", "", str(name)).casefold()
+    values: tuple[Any, ...]  # as in a `JsonObject`, each is checked where it is used
 
 
 @dataclass(frozen=True)
 class Columns:
-    """What to take from a table; `read_rows` describes the fields."""
+    """What to take from a table: for each column, its accepted names. `read_rows` describes the fields."""
 
     required: Sequence[Sequence[str]]
     optional: Sequence[Sequence[str]] = ()
@@ -31,72 +28,96 @@ class Columns:
     flag: str | None = None
 
     def count_found(self, names: Sequence[object]) -> int:
-        """Count the required columns that are among ``names``."""
-        folded = {_fold(name) for name in names}
-        return sum(any(_fold(alias) in folded for alias in aliases) for aliases in self.required)
+        """Count the required columns that are among `names`."""
+        return sum(_is_among(aliases, names) for aliases in self.required)
 
-    def locate(self, names: Sequence[object], where: str) -> list[int | None]:
-        """Return each wanted column's index in ``names``, or None for an absent optional one."""
+    def indices_in(self, names: Sequence[object], where: str) -> list[int | None]:
+        """Return each wanted column's index in `names`, or None for an absent optional one."""
         wanted = [*self.required, *self.optional]
         found: list[int | None] = []
         for position, aliases in enumerate(wanted):
-            index = None
-            for alias in aliases:
-                hits = [i for i, name in enumerate(names) if _fold(name) == _fold(alias) and i not in found]
-                hits = [i for i in hits if names[i] == alias] or hits
-                # A header such as "word, word, score" may repeat a name once for each column that accepts it.
-                if len(hits) > sum(alias in later for later in wanted[position:]):
-                    raise ValueError(f"{where}: {len(hits)} columns are named {alias!r}; rename all but one")
-                if hits:
-                    index = hits[0]
-                    break
+            index = _first_index(wanted[position:], names, found, where)
             if index is None and position < len(self.required):
-                if not (self.only_column and len(names) == 1):
+                if not self.only_column or len(names) != 1:
                     raise self.missing(names, where, aliases)
                 index = 0
             found.append(index)
         return found
 
+    def by_position(self) -> list[int | None]:
+        """Return the indices for a table with no header: the required columns in order, and no optional one."""
+        return [*range(len(self.required)), *[None] * len(self.optional)]
+
     def missing(self, names: Sequence[object], where: str, aliases: Sequence[str] | None = None) -> ValueError:
-        """Build the error for a table that lacks the column ``aliases``, by default the first that it lacks."""
-        folded = {_fold(name) for name in names}
-        aliases = aliases or next((a for a in self.required if folded.isdisjoint(map(_fold, a))), self.required[0])
-        found = ", ".join(reprlib.repr(name) for name in names[:20]) + (", ..." if len(names) > 20 else "")
+        """Return the error for a table that lacks the column `aliases`, by default the first that it lacks."""
+        absent = (column for column in self.required if not _is_among(column, names))
+        aliases = aliases or next(absent, self.required[0])
+        found = ", ".join(map(reprlib.repr, names[:_NAMES_SHOWN]))
+        if len(names) > _NAMES_SHOWN:
+            found += ", ..."
         remedy = f"choose a column with {self.flag}" if self.flag else "rename the column"
         return ValueError(
             f"{where}: no column is named {' or '.join(map(repr, aliases))} (found {found or 'none'}); "
             f"{remedy}, or add the missing name"
         )
 
-    def by_position(self) -> list[int | None]:
-        return [*range(len(self.required)), *[None] * len(self.optional)]
 
-
-def pick(values: Sequence[Any], indices: Sequence[int | None]) -> tuple[Any, ...]:
+def pick(values: Sequence[object], indices: Sequence[int | None]) -> tuple[object, ...]:
+    """Return the values at `indices`, with None where an index is None."""
     return tuple(None if index is None else values[index] for index in indices)
 
 
-def select(records: Iterable[tuple[int, Any]], columns: Columns, place: str) -> Iterator[Row]:
-    """Take ``columns`` from numbered JSON-like records. In errors, ``place`` comes before the number."""
-    names, indices = None, columns.by_position()
+def select(records: Iterable[Record], columns: Columns, place: str) -> Iterator[Row]:
+    """Take `columns` from numbered JSON-like records. In errors, `place` comes before the number."""
+    names = None
+    indices = columns.by_position()
     width = len(columns.required)
     for number, record in records:
-        if record is None:
-            continue
         if isinstance(record, Mapping):
             if not record:
                 continue
-            if names != (keys := list(record)):
-                names, indices = keys, columns.locate(keys, f"{place} {number}")
-                if columns.only_column:  # settled once, or a later record's lone "id" would pass for the column
-                    only = columns.required if columns.count_found(keys) else [(str(keys[0]),)]
-                    columns = replace(columns, required=only, only_column=False)
+            if list(record) != names:
+                names = list(record)
+                indices = columns.indices_in(names, f"{place} {number}")
+                columns = _settle_only_column(columns, names)
             yield Row(number, pick(list(record.values()), indices))
         elif isinstance(record, str) and width == 1:
             yield Row(number, pick([record], columns.by_position()))
-        elif isinstance(record, (list, tuple)) and columns.headerless and len(record) == width:
+        elif isinstance(record, list | tuple) and columns.headerless and len(record) == width:
             yield Row(number, pick(record, columns.by_position()))
-        else:
-            keys_wanted = ", ".join(repr(aliases[0]) for aliases in columns.required)
-            expected = f"{'a string or ' if width == 1 else ''}an object with {keys_wanted}"
+        elif record is not None:
+            keys = ", ".join(repr(aliases[0]) for aliases in columns.required)
+            expected = f"a string or an object with {keys}" if width == 1 else f"an object with {keys}"
             raise ValueError(f"{place} {number}: found {reprlib.repr(record)}; replace it with {expected}")
+
+
+def _settle_only_column(columns: Columns, names: Sequence[object]) -> Columns:
+    """Fix the column's name at the first record, or a later record's lone "id" would pass for it."""
+    if not columns.only_column:
+        return columns
+    required = columns.required if columns.count_found(names) else [(str(names[0]),)]
+    return replace(columns, required=required, only_column=False)
+
+
+def _first_index(
+    remaining: Sequence[Sequence[str]], names: Sequence[object], taken: Sequence[int | None], where: str
+) -> int | None:
+    """Return where in `names` the first of the `remaining` columns is, under its best name."""
+    for alias in remaining[0]:
+        alike = [index for index, name in enumerate(names) if _fold(name) == _fold(alias) and index not in taken]
+        exact = [index for index in alike if names[index] == alias]
+        hits = exact or alike
+        # A header such as "word, word, score" may repeat a name once for each column that accepts it.
+        if len(hits) > sum(alias in aliases for aliases in remaining):
+            raise ValueError(f"{where}: {len(hits)} columns are named {alias!r}; rename all but one")
+        if hits:
+            return hits[0]
+    return None
+
+
+def _is_among(aliases: Sequence[str], names: Sequence[object]) -> bool:
+    return not set(map(_fold, aliases)).isdisjoint(map(_fold, names))
+
+
+def _fold(name: object) -> str:
+    return re.sub(r"[\s_-]+", "", str(name)).casefold()

@@ -6,19 +6,20 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from acros_common.data import files
-from acros_common.data.cells import DELIMITERS, split_line, trim
-from acros_common.data.columns import Columns, Row, select
-from acros_common.data.delimited import HEAD_LINES
-from acros_common.data.records import dataset_from, is_json_like, read_records
-from acros_common.data.tables import read_rows
+from acros_common.data.cells import DELIMITERS, split_line
+from acros_common.data.columns import Columns, Record, Row, select
+from acros_common.data.header import HEAD_LINES
+from acros_common.data.json_values import read_json_values
+from acros_common.data.parquet import read_parquet
+from acros_common.data.records import Source, dataset_from
+from acros_common.data.tables import is_json_like, read_table, table_format
 
 Pair = tuple[str, str]
-NAMES = (("source", "src", "source_text"), ("target", "tgt", "target_text"))
+SIDES = Columns([("source", "src", "source_text"), ("target", "tgt", "target_text")])
 ENGLISH = Columns([("en", "eng", "eng_Latn", "english")])
-CHECKED_PAIRS = 5_000  # Read up front, so that a small file's faults all show at once.
+CHECKED_PAIRS = 5_000  # read up front, so that a small file's faults all show at once
 _FLAG = "--columns SOURCE TARGET (columns= in Python)"
 
 
@@ -26,21 +27,23 @@ class Pairs:
     """The pairs of a source that have text on both sides. Each `iter()` starts again; `str()` names the source."""
 
     def __init__(self, rows: Callable[[], Iterator[Row]], description: str) -> None:
-        self._rows, self._description = rows, description
-        if not any(list(map(all, itertools.islice(self.with_blanks(), CHECKED_PAIRS)))) and not any(self):
+        self._rows = rows
+        self._description = description
+        checked = list(itertools.islice(self.with_blanks(), CHECKED_PAIRS))
+        if not any(map(all, checked)) and not any(self):
             raise ValueError(f"{description} holds no pair with text on both sides; give at least one")
 
     def __iter__(self) -> Iterator[Pair]:
         return filter(all, self.with_blanks())
 
     def with_blanks(self) -> Iterator[Pair]:
-        """Also the pairs in which one side is empty."""
-        for number, values in self._rows():
-            source, target = (self._text(value, number) for value in values)
-            if source or target:
-                yield source, target
+        """Yield the pairs, and also those in which one side is empty."""
+        for number, (source, target) in self._rows():
+            pair = self._text(source, number), self._text(target, number)
+            if any(pair):
+                yield pair
 
-    def _text(self, value: Any, number: int) -> str:
+    def _text(self, value: object, number: int) -> str:
         if value is None:
             return ""
         # JSON can escape half of a surrogate pair, on which tokenizers fail without saying where.
@@ -53,8 +56,8 @@ class Pairs:
 
 
 def read_parallel(
-    source: Any,
-    target: Any = None,
+    source: Source,
+    target: Source | None = None,
     *,
     columns: Sequence[str] | None = None,
     encoding: str | None = None,
@@ -62,84 +65,121 @@ def read_parallel(
     split: str = "train",
     config_name: str | None = None,
 ) -> Pairs:
-    """Sentence pairs, from two aligned files or lists, or from one table, Hub dataset, `datasets` object or list.
+    """Return sentence pairs as a streamed, re-iterable collection of `(source, target)`.
 
-    `columns` names a table's two sides, or two keys of its `translation` column. By default they are "source" and
-    "target"; or, in a table of two columns, English and the other; or the only two, without a header.
+    Args:
+        source: A table, a Hub dataset id, a `datasets` object or a list of pairs. With `target`, a file or list
+            that holds one side, a sentence a line.
+        target: The other side, aligned with `source` line by line.
+        columns: A table's two sides, or two keys of its `translation` column. By default they are "source" and
+            "target"; or, in a table of two columns, English and the other; or the only two, without a header.
+        encoding: Needed only for files that are not Unicode.
+        delimiter: The separator of a CSV or TSV file. Detected by default.
+        split: The split of a Hub dataset or of a `DatasetDict`.
+        config_name: The configuration of a Hub dataset.
+
+    Example:
+        >>> pairs = read_parallel("train.en", "train.id")
+        >>> pairs = read_parallel("pairs.tsv", columns=("en", "id"))
     """
     if isinstance(source, Pairs) and target is None:
         return source
     if columns is not None and (isinstance(columns, str) or len(columns) != 2):
         raise ValueError(f"columns={columns!r}; give two names, the source's and the target's")
     if target is not None:
-        return _aligned(source, target, encoding)
+        return _align(_Side(source, encoding), _Side(target, encoding))
     items, description = dataset_from(source, split, config_name)
     if not isinstance(items, Path):
         kept = list(items) if isinstance(items, Iterator) else items
-        return Pairs(partial(_record_rows, partial(enumerate, kept, 1), columns, f"{description}, item"), description)
-    if delimiter is None and is_json_like(items, encoding):
-        return Pairs(
-            partial(_record_rows, partial(read_records, items, encoding), columns, f"{items}, row"), description
-        )
-    wanted = _columns(columns, _english_header(items, encoding))
-    read = partial(read_rows, encoding=encoding, delimiter=delimiter, headerless=wanted.headerless, column_flag=_FLAG)
-    return Pairs(partial(read, items, wanted.required), description)
+        rows = partial(_record_rows, partial(enumerate, kept, 1), columns, f"{description}, item")
+    elif delimiter is None and is_json_like(items, encoding):
+        rows = partial(_record_rows, partial(_read_records, items, encoding), columns, f"{items}, row")
+    else:
+        wanted = _choose_sides(columns, _english_header(items, encoding))
+        rows = partial(read_table, items, wanted, encoding, delimiter)
+    return Pairs(rows, description)
 
 
-def _aligned(source: Any, target: Any, encoding: str | None) -> Pairs:
-    sides = [_lines_of(side, encoding) for side in (source, target)]
-    names = [Path(side).name if isinstance(side, str | os.PathLike) else "a list" for side in (source, target)]
-    totals, filled = zip(*(_count(lines()) for lines in sides), strict=True)
-    if max(filled) > min(totals):  # Blank lines at the end shift nothing.
+class _Side:
+    """One of two aligned files or lists. Each `iter()` starts again, and keeps blank lines."""
+
+    def __init__(self, source: Source, encoding: str | None) -> None:
+        self._lines: Callable[[], Iterator[object]]
+        if isinstance(source, str | os.PathLike):
+            path = Path(source).expanduser().absolute()
+            self.name = path.name
+            self._lines = partial(files.read_lines, path, encoding=encoding, keep_blank=True)
+        else:
+            self.name = "a list"
+            self._lines = list(source).__iter__
+        self.length = 0
+        self.last_filled = 0
+        for line in self:
+            self.length += 1
+            if str(line or "").strip():
+                self.last_filled = self.length
+
+    def __iter__(self) -> Iterator[object]:
+        return self._lines()
+
+
+def _align(source: _Side, target: _Side) -> Pairs:
+    # Blank lines at the end shift nothing.
+    if source.last_filled > target.length or target.last_filled > source.length:
         raise ValueError(
-            f"{names[0]} has {filled[0]:,} lines and {names[1]} has {filled[1]:,}; "
+            f"{source.name} has {source.last_filled:,} lines and {target.name} has {target.last_filled:,}; "
             "each line of one must translate the same line of the other"
         )
-    return Pairs(partial(_zipped, sides), " and ".join(names))
+    return Pairs(partial(_aligned_rows, source, target), f"{source.name} and {target.name}")
 
 
-def _lines_of(side: Any, encoding: str | None) -> Callable[[], Iterator[Any]]:
-    if isinstance(side, str | os.PathLike):
-        return partial(files.read_lines, Path(side).expanduser().absolute(), encoding=encoding, keep_blank=True)
-    return partial(iter, list(side))
+def _aligned_rows(source: Iterable[object], target: Iterable[object]) -> Iterator[Row]:
+    for number, lines in enumerate(zip(source, target, strict=False), 1):
+        yield Row(number, lines)
 
 
-def _count(lines: Iterable[Any]) -> tuple[int, int]:
-    """The number of lines, and of the last that is not blank."""
-    total = filled = 0
-    for total, line in enumerate(lines, 1):
-        filled = total if str(line or "").strip() else filled
-    return total, filled
-
-
-def _zipped(sides: Sequence[Callable[[], Iterator[Any]]]) -> Iterator[Row]:
-    return itertools.starmap(Row, enumerate(zip(*(lines() for lines in sides), strict=False), 1))
-
-
-def _columns(asked: Sequence[str] | None, names: Sequence[Any]) -> Columns:
-    if asked is None and len(names) == 2 and not Columns(NAMES).count_found(names) and ENGLISH.count_found(names):
-        asked = sorted(names, key=lambda name: -ENGLISH.count_found([name]))
-    return Columns([(name,) for name in asked] if asked else NAMES, headerless=not (asked or names), flag=_FLAG)
+def _choose_sides(asked: Sequence[str] | None, names: Sequence[str]) -> Columns:
+    """Return the two columns to read from a table whose header, if it is known, is `names`."""
+    if asked is None and len(names) == 2 and not SIDES.count_found(names) and ENGLISH.count_found(names):
+        english_first = ENGLISH.count_found(names[:1])
+        asked = names if english_first else names[::-1]
+    if asked:
+        return Columns([(name,) for name in asked], flag=_FLAG)
+    return Columns(SIDES.required, headerless=not names, flag=_FLAG)
 
 
 def _english_header(path: Path, encoding: str | None) -> list[str]:
-    """The first line that calls a column English, as its cells. Another line is more likely data than a header."""
+    """Return the cells of the first line that calls a column English. Another line is more likely data."""
     for line in itertools.islice(files.read_lines(path, encoding=encoding), HEAD_LINES):
-        for cells in (trim(split_line(line, delimiter)) for delimiter in DELIMITERS):
-            if len(cells) > 1 and Columns(NAMES).count_found(cells):
+        for delimiter in DELIMITERS:
+            cells = split_line(line, delimiter)
+            if len(cells) < 2:
+                continue
+            if SIDES.count_found(cells):
                 return []
-            if len(cells) > 1 and ENGLISH.count_found(cells) and not any(" " in cell for cell in cells):
+            if ENGLISH.count_found(cells) and not any(" " in cell for cell in cells):
                 return cells
     return []
 
 
-def _record_rows(records: Callable[[], Iterator[Any]], asked: Sequence[str] | None, place: str) -> Iterator[Row]:
-    unwrapped = ((number, _unwrap(record)) for number, record in records() if record)
-    for number, first in unwrapped:
-        wanted = _columns(asked, list(first) if isinstance(first, Mapping) else [])
-        yield from select(itertools.chain([(number, first)], unwrapped), wanted, place)
+def _read_records(path: Path, encoding: str | None) -> Iterator[Record]:
+    if table_format(path) == "parquet":
+        return read_parquet(path)
+    return read_json_values(path, encoding, list_rows=True)
 
 
-def _unwrap(record: Any) -> Any:
+def _record_rows(read: Callable[[], Iterator[Record]], asked: Sequence[str] | None, place: str) -> Iterator[Row]:
+    """Yield the two sides of each record. The first record's keys choose them."""
+    records = ((number, _translation_in(record)) for number, record in read() if record)
+    first = next(records, None)
+    if first is None:
+        return
+    _, record = first
+    names = list(record) if isinstance(record, Mapping) else []
+    yield from select(itertools.chain([first], records), _choose_sides(asked, names), place)
+
+
+def _translation_in(record: object) -> object:
+    """Return a record's `translation` object, where the Hub's datasets keep the sides, or else the record."""
     inner = record.get("translation") if isinstance(record, Mapping) else None
     return inner if isinstance(inner, Mapping) else record

@@ -1,22 +1,18 @@
 """One streamed reader for every kind of table."""
 
-from __future__ import annotations
-
-import contextlib
 import re
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from acros_common.data import files
-from acros_common.data.columns import Columns, Row, pick, select
+from acros_common.data.columns import Columns, Row, select
 from acros_common.data.delimited import read_delimited
 from acros_common.data.json_values import read_json_values
+from acros_common.data.parquet import read_parquet
 
-__all__ = ["Row", "read_rows", "table_format"]
+TableFormat = Literal["delimited", "json", "parquet"]
 
-_FORMATS = {
+_FORMATS: dict[str, TableFormat] = {
     ".csv": "delimited",
     ".tsv": "delimited",
     ".tab": "delimited",
@@ -25,6 +21,7 @@ _FORMATS = {
     ".ndjson": "json",
     ".parquet": "parquet",
 }
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[?\s*"')  # a first key, or a first string in an array
 
 
 def read_rows(
@@ -52,59 +49,46 @@ def read_rows(
         comment: Skip CSV and TSV lines that start with this prefix.
         only_column: When one column is wanted, accept a table's only column under any name.
         column_flag: The flag that errors suggest when a column is missing, such as "--text_column".
+
+    Example:
+        >>> for line, (word, score) in read_rows("ratings.csv", [("word",), ("score", "rating")]):
+        ...     print(line, word, float(score))
     """
     if not columns or any(isinstance(names, str) or not names for names in [*columns, *optional]):
         raise ValueError(f"columns={columns!r}; give a tuple of names for each column, as in [('text', 'sentence')]")
-    wanted = Columns(columns, optional, headerless, only_column and len(columns) == 1, column_flag)
+    wanted = Columns(columns, optional, headerless, only_column=only_column and len(columns) == 1, flag=column_flag)
+    return read_table(path, wanted, encoding, delimiter, comment)
+
+
+def read_table(
+    path: files.StrPath, columns: Columns, encoding: str | None, delimiter: str | None, comment: str | None = None
+) -> Iterator[Row]:
+    """Stream `columns` from a table with the reader for its format. `read_rows` describes the arguments."""
     kind = table_format(path)
     if kind == "parquet":
-        return _read_parquet(path, wanted)
-    if kind == "json" or (kind is None and delimiter is None and starts_like_json(path, encoding)):
-        return select(read_json_values(path, encoding, list_rows=len(columns) > 1), wanted, f"{path}, line")
-    return read_delimited(path, wanted, encoding, delimiter, comment)
+        return select(read_parquet(path, columns), columns, f"{path}, row")
+    if kind == "json" or (delimiter is None and is_json_like(path, encoding)):
+        values = read_json_values(path, encoding, list_rows=len(columns.required) > 1)
+        return select(values, columns, f"{path}, line")
+    return read_delimited(path, columns, encoding, delimiter, comment)
 
 
-def table_format(path: files.StrPath) -> str | None:
-    """Return "parquet", "json" or "delimited", or None when the file's name does not say that it is a table."""
-    with files.open_binary(path) as file:
+def table_format(path: files.StrPath) -> TableFormat | None:
+    """Return a table's format, or None when the file is not Parquet and its name does not say that it is a table."""
+    with files.reading(path) as file:
         if file.read(len(files.PARQUET_MAGIC)) == files.PARQUET_MAGIC:
             return "parquet"
     return _FORMATS.get(files.extension(path))
 
 
-def starts_like_json(path: files.StrPath, encoding: str | None) -> bool:
-    return bool(re.match(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[?\s*"', next(files.read_chunks(path, encoding))))
-
-
-def _read_parquet(path: files.StrPath, columns: Columns) -> Iterator[Row]:
-    with open_parquet(path) as (names, records):
-        indices = columns.locate(names, str(path))
-        for number, record in records([names[index] for index in indices if index is not None]):
-            yield Row(number, pick([record.get(name) for name in names], indices))
-
-
-@contextlib.contextmanager
-def open_parquet(path: files.StrPath) -> Iterator[tuple[list[str], Callable[[list[str]], Iterator[tuple[int, Any]]]]]:
-    """The file's column names, and a function from some of them to its numbered records."""
-    import pyarrow
-    import pyarrow.parquet
-
-    with contextlib.ExitStack() as stack:
-        file = stack.enter_context(files.open_binary(path))
-        if not file.seekable():  # Parquet's index is at its end, so gzip is unpacked to disk
-            unpacked = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(file, unpacked)
-            file = unpacked
-        try:
-            # Buffered reads keep a huge row group out of memory.
-            table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            names = [name for name in table.schema_arrow.names if not name.startswith("__index_level_")]  # pandas
-
-            def records(chosen: list[str]) -> Iterator[tuple[int, Any]]:
-                batches = table.iter_batches(batch_size=256, columns=chosen, use_threads=False)
-                return enumerate((record for batch in batches for record in batch.to_pylist()), 1)
-
-            yield names, records
-        except (pyarrow.ArrowException, OSError) as error:
-            cause = " ".join(str(error).split())
-            raise ValueError(f"{path} is truncated, damaged or not Parquet ({cause}); fetch it again") from None
+def is_json_like(path: files.StrPath, encoding: str | None) -> bool:
+    """Return whether a file holds whole records, as JSON and Parquet do, rather than lines of cells."""
+    kind = table_format(path)
+    if kind is not None:
+        return kind != "delimited"
+    start = ""
+    for piece in files.read_pieces(path, encoding, files.HEAD_BYTES):
+        start += piece
+        if len(start) >= files.HEAD_BYTES:
+            break
+    return bool(_JSON_START.match(start))

@@ -1,19 +1,16 @@
 """A corpus from anywhere, as a stream of documents that can be read again and again."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from acros_common.data import files
 from acros_common.data.columns import Columns, Row, select
 from acros_common.data.records import dataset_from
-from acros_common.data.tables import read_rows, table_format
+from acros_common.data.tables import read_table, table_format
 
 TEXT_COLUMNS = ("text", "sentence", "content", "document")
 CHECKED_CHARS = 1_000_000  # how much of a file is read up front, so that a small file's faults all show at once
@@ -21,10 +18,12 @@ _FLAG = "--text_column (column= in Python)"
 
 
 class Texts:
-    """The non-blank documents of a source. Each ``iter()`` starts again; ``str()`` names the source."""
+    """The non-blank documents of a source. Each `iter()` starts again; `str()` names the source."""
 
     def __init__(self, rows: Callable[[], Iterator[Row]], description: str, place: str) -> None:
-        self._rows, self._description, self._place = rows, description, place
+        self._rows = rows
+        self._description = description
+        self._place = place  # in errors, it comes before a row's number
 
     def __iter__(self) -> Iterator[str]:
         empty = True
@@ -59,7 +58,7 @@ class Texts:
 
 
 def read_texts(
-    source: files.StrPath | Iterable[Any],
+    source: files.StrPath | Iterable[object],
     *,
     column: str | None = None,
     encoding: str | None = None,
@@ -73,16 +72,21 @@ def read_texts(
 
     Args:
         source: A file (text with a document a line, JSONL, JSON, CSV, TSV or Parquet, gzipped or not), a Hub
-            dataset id, a ``datasets`` object, or an iterable of strings or dicts.
+            dataset id, a `datasets` object, or an iterable of strings or dicts.
         column: The column that holds the text. By default "text", "sentence", "content", "document" or the only one.
         encoding: Needed only for files that are not Unicode.
         delimiter: The separator of a CSV or TSV file. Detected by default.
-        split: The split of a Hub dataset or of a ``DatasetDict``.
+        split: The split of a Hub dataset or of a `DatasetDict`.
         config_name: The configuration of a Hub dataset.
+
+    Example:
+        >>> texts = read_texts("export.csv", column="body")
+        >>> first = next(iter(texts))
     """
     if isinstance(source, Texts):
         return source
-    columns = Columns([TEXT_COLUMNS if column is None else (column,)], only_column=column is None, flag=_FLAG)
+    names = TEXT_COLUMNS if column is None else (column,)
+    columns = Columns([names], only_column=column is None, flag=_FLAG)
     items, description = dataset_from(source, split, config_name)
     if isinstance(items, Path):
         return _from_file(items, columns, encoding, delimiter)
@@ -91,18 +95,13 @@ def read_texts(
 
 def _from_file(path: Path, columns: Columns, encoding: str | None, delimiter: str | None) -> Texts:
     kind = table_format(path)
-    rows: Callable[[], Iterator[Row]] = partial(_line_rows, path, encoding)
-    if kind or delimiter is not None or not columns.only_column or _holds_json_lines(path, encoding):
-        rows = partial(
-            read_rows,
-            path,
-            columns.required,
-            encoding=encoding,
-            delimiter=delimiter,
-            only_column=columns.only_column,
-            column_flag=_FLAG,
-        )
-    texts = Texts(rows, path.name, f"{path}, {'row' if kind == 'parquet' else 'line'}")
+    has_table_options = delimiter is not None or not columns.only_column
+    if kind or has_table_options or _holds_json_lines(path, encoding):
+        rows = partial(read_table, path, columns, encoding, delimiter)
+    else:
+        rows = partial(_line_rows, path, encoding)
+    unit = "row" if kind == "parquet" else "line"
+    texts = Texts(rows, path.name, f"{path}, {unit}")
     for total in itertools.accumulate(map(len, texts)):
         if total > CHECKED_CHARS:
             break
@@ -115,43 +114,48 @@ def _line_rows(path: Path, encoding: str | None) -> Iterator[Row]:
 
 
 def _holds_json_lines(path: Path, encoding: str | None) -> bool:
-    """Catch JSONL under a name such as ``shard-00.gz``, whose braces would otherwise be trained on."""
+    """Catch JSONL under a name such as `shard-00.gz`, whose braces would otherwise be trained on."""
     line = next(files.read_lines(path, encoding=encoding), "")
+    if not line.lstrip().startswith("{"):
+        return False
     try:
-        return line.lstrip().startswith("{") and bool(Columns([TEXT_COLUMNS]).count_found(list(json.loads(line))))
+        keys = list(json.loads(line))
     except (ValueError, RecursionError):
         return False
+    return Columns([TEXT_COLUMNS]).count_found(keys) > 0
 
 
-def _from_items(items: Any, columns: Columns, description: str) -> Texts:
-    if (names := getattr(items, "column_names", None)) and hasattr(items, "select_columns"):
-        (index,) = columns.locate(names, description)
-        items = items.select_columns([names[index]])  # leaves images and audio undecoded
+def _from_items(items: Iterable[object], columns: Columns, description: str) -> Texts:
+    names = getattr(items, "column_names", None)
+    if names and hasattr(items, "select_columns"):
+        wanted = [names[index] for index in columns.indices_in(names, description)]
+        items = items.select_columns(wanted)  # leaves images and audio undecoded
+    probe = items
+    if isinstance(items, Iterator):  # the check must not use up the first document
+        probe, kept = itertools.tee(items)
+        items = _OnePass(kept, description)
     place = f"{description}, item"
-    if not isinstance(items, Iterator):
-        texts = Texts(partial(_item_rows, items, columns, place), description, place)
-        next(iter(texts))
-        return texts
-    probe, kept = itertools.tee(items)  # the check must not use up the first document
-    next(iter(Texts(partial(_item_rows, probe, columns, place), description, place)))
-    return Texts(partial(_item_rows, _OnePass(kept, description), columns, place), description, place)
+    checked = Texts(partial(_item_rows, probe, columns, place), description, place)
+    next(iter(checked))
+    return Texts(partial(_item_rows, items, columns, place), description, place)
 
 
-def _item_rows(items: Iterable[Any], columns: Columns, place: str) -> Iterator[Row]:
+def _item_rows(items: Iterable[object], columns: Columns, place: str) -> Iterator[Row]:
     return select(enumerate(items, 1), columns, place)
 
 
 class _OnePass:
     """An iterator that refuses a second pass instead of yielding nothing."""
 
-    def __init__(self, items: Iterator[Any], description: str) -> None:
-        self._items: Iterator[Any] | None = items
+    def __init__(self, items: Iterator[object], description: str) -> None:
+        self._items: Iterator[object] | None = items
         self._refusal = f"{description} can be read only once and not pickled; pass a list, a file or a dataset"
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         if self._items is None:
             raise ValueError(self._refusal)
-        items, self._items = self._items, None
+        items = self._items
+        self._items = None
         return items
 
     def __reduce__(self) -> str:

@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from acros_common.data.files import StrPath, open_binary
+from acros_common.data.files import StrPath, reading
 
 
 def read_elements(path: StrPath, tag: str) -> Iterator[ElementTree.Element]:
-    """Each `tag` element in turn. External entities are never fetched, and expat bounds the expansion of others."""
+    """Yield each `tag` element. External entities are never fetched, and expat bounds the expansion of others."""
     found = False
-    with open_binary(path) as file:
+    with reading(path) as file:
         try:
             for _, element in ElementTree.iterparse(file):
                 if element.tag == tag:
                     found = True
                     yield element
                     element.clear()
-        except (ElementTree.ParseError, EOFError) as error:
+        except ElementTree.ParseError as error:
             raise ValueError(f"{path} is not whole XML ({error}); get a fresh copy") from error
     if not found:
         raise ValueError(f"{path} has no <{tag}> element; check that it is the data set's own file")

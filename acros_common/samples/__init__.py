@@ -8,7 +8,7 @@ __all__ = ["sample_path"]
 def sample_path(name: str) -> Path:
     """Return the path of a bundled sample, such as ``"prose.txt"``."""
     folder = Path(__file__).parent
-    names = sorted(p.name for p in folder.iterdir() if not p.name.startswith(("_", ".", "README")))
+    names = sorted(file.name for file in folder.iterdir() if not file.name.startswith(("_", ".", "README")))
     if name not in names:
         raise FileNotFoundError(f"no sample is named {name!r}; use one of: {', '.join(names)}")
     return folder / name
