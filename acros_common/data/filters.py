@@ -89,7 +89,7 @@ class PairFilter:
     def _tests(self, tokenizer: PreTrainedTokenizerBase, held_out: Iterable[Pair]) -> dict[str, PairTest]:
         """Return each test under the reason that it gives, cheapest first."""
         reserved = set(map(_fold, itertools.chain.from_iterable(held_out)))
-        tests = {
+        tests: dict[str, PairTest] = {
             "with an empty side": _each(all),
             "untranslated": _each(_is_translated),
             "held out": _each(lambda pair: reserved.isdisjoint(map(_fold, pair))),

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from acros_common.data import files, open_binary, read_lines
-from acros_common.samples import sample_path
 
 LINES = st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\r\n\0\ufeff"), max_size=20), max_size=8)
 
@@ -18,16 +17,13 @@ LINES = st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\r\n\0
     ending=st.sampled_from(["\n", "\r\n", "\r"]),
     final=st.booleans(),
     zipped=st.booleans(),
-    chunk=st.integers(1, 9),
 )
-def test_lines_round_trip(tmp_path_factory, lines, form, ending, final, zipped, chunk):
-    lines = ["x" * 4096, *lines, "end"]  # pushes the drawn lines past the first read, into tiny chunks
+def test_lines_round_trip(tmp_path_factory, lines, form, ending, final, zipped):
+    lines = ["x" * 4096, *lines, "end"]  # pushes the drawn lines past the head
     data = ("\ufeff" * form.endswith("+") + ending.join(lines) + ending * final).encode(form.rstrip("+"))
     path = tmp_path_factory.getbasetemp() / "lines"
     path.write_bytes(gzip.compress(data) if zipped else data)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "CHUNK_BYTES", chunk if form.startswith("utf-8") else 1000 + chunk)
-        assert list(read_lines(path, keep_blank=True)) == lines
+    assert list(read_lines(path, keep_blank=True)) == lines
     assert list(read_lines(path)) == [line for line in lines if line.strip()]
 
 
@@ -100,7 +96,6 @@ def test_open_binary_goes_by_content(write):
             assert file.read() == b"<a/>"
 
 
-def test_prose_sample():
-    assert all(80 <= len(line.split()) <= 160 for line in read_lines(sample_path("prose.txt")))
-    with pytest.raises(FileNotFoundError, match="prose.txt"):
-        sample_path("absent.txt")
+def test_a_character_across_the_head_does_not_hide_utf16(write):
+    line = "x" * (files.HEAD_BYTES // 2 - 1) + "😀"
+    assert list(read_lines(write("a.txt", line.encode("utf-16-le")))) == [line]

@@ -38,7 +38,8 @@ def save(folder, name, lines, encoding, ending, final):
 def line_of(cells, delimiter):
     if delimiter == "\t":
         return "\t".join(cells)
-    csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator="").writerow(cells)
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="").writerow(cells)
     return text.getvalue()
 
 
@@ -59,7 +60,8 @@ def test_tables(tmp_path_factory, kind, delimiter, case, title, encoding, ending
 @given(**FORMS)
 def test_sentences_and_glosses_a_line(tmp_path_factory, encoding, ending, final):
     path = save(tmp_path_factory.getbasetemp(), "lines é.txt", SENTENCES, encoding, ending, final)
-    assert list(read_texts(path)) == SENTENCES and list(read_parallel(path, path)) == [(s, s) for s in SENTENCES]
+    assert list(read_texts(path)) == SENTENCES
+    assert list(read_parallel(path, path)) == [(s, s) for s in SENTENCES]
 
 
 @pytest.mark.parametrize("kind", READERS)

@@ -28,6 +28,7 @@ def no_hub(monkeypatch):
         ("shard-00", '{"text": "The café, she said."}\n{"text": "Second"}\n'),
         ("a.json", '["The café, she said.", "", "Second"]'),
         ("a.json", '{"body": "The café, she said."}\n{"body": "Second"}'),
+        ("a.json", '[{"text": "The café, she said.", "score": NaN}, {"text": "Second"}]'),
         ("a.CSV", ',sentence\n0,"The café, she said."\n1,\n2,Second\n'),
         ("a.csv", "Text\nid;text\n1;The café, she said.\n2;Second\n"),
         ("a.csv", "text\nThe café, she said.\nSecond\n"),
@@ -57,6 +58,7 @@ def test_options(write):
         ("a.csv", "A first sentence.\nA second.\n", "line 1: .*header row"),
         ("a.tsv", "id\n1\n2\n", "found 'id'"),
         ("a.jsonl", '{"text": "a"}\n{"id": "b"}\n', "line 2: no column"),
+        ("a.json", '["\\ud83d\\u00e9"]', "line 1: .*half of a character"),
         ("a.jsonl", '{"text": ["a"]}\n', "line 1: expected text but found the list"),
         ("a.jsonl", '{"text": "\\ud83d"}\n', "line 1: .*half of a character"),
     ],
@@ -136,7 +138,8 @@ def test_memory_does_not_grow_with_the_corpus(write, kind):
         try:
             seen = arrow = 0  # Arrow allocates where tracemalloc cannot see
             for _ in read_texts(path):
-                seen, arrow = seen + 1, max(arrow, pyarrow.total_allocated_bytes())
+                seen += 1
+                arrow = max(arrow, pyarrow.total_allocated_bytes())
             assert seen == count
             return tracemalloc.get_traced_memory()[1] + arrow
         finally:

@@ -9,7 +9,8 @@ from support.tiny import sentences
 
 PAIRS = list(zip(sentences("en", 60), sentences("de", 60), strict=True))
 PAIRS[0] = ('"A quote opens this sentence\u2028and never closes.', PAIRS[0][1])
-EARLY, LATE = PAIRS[:40], PAIRS[40:]
+EARLY = PAIRS[:40]
+LATE = PAIRS[40:]
 
 
 def lines(pairs, pattern):
@@ -19,11 +20,12 @@ def lines(pairs, pattern):
 def records(pairs, side):
     """Each language in its own order, since FLORES+ is joined by id."""
     rows = [json.dumps({"id": n, "text": pair[side]}) for n, pair in enumerate(pairs)]
-    return "\n".join(rows[:: 1 - 2 * side]).encode()
+    return "\n".join(reversed(rows) if side else rows).encode()
 
 
 def by_split(names, make):
-    return {k: v for name, part in zip(names, (EARLY, LATE), strict=True) for k, v in make(name, part).items()}
+    early_name, late_name = names
+    return make(early_name, EARLY) | make(late_name, LATE)
 
 
 FLORES = ("dev", "devtest")
@@ -56,7 +58,9 @@ def write(folder, files):
 def check(source, has_splits):
     splits = read_corpus(source, ["DEU"], 20, 5, 10)["de"]
     chosen = [pair for part in splits for pair in part]
-    assert list(map(len, splits)) == [20, 5, 10] and len(set(chosen)) == 35 and set(chosen) <= set(PAIRS)
+    assert list(map(len, splits)) == [20, 5, 10]
+    assert len(set(chosen)) == 35
+    assert set(chosen) <= set(PAIRS)
     assert not has_splits or (set(splits.test) <= set(LATE) and set(chosen[:25]) <= set(EARLY))
 
 
