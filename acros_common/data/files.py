@@ -28,6 +28,8 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
+_MARK_BAD_BYTES = "acros_common.mark_bad_bytes"
+_ESCAPED_BYTES = range(0xDC00, 0xDD00)  # lone surrogates, which decoded text never holds
 _WIDE_CODECS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _NOT_TEXT = {
     rb"PK\x03\x04": "a zip archive or an Office file; unpack it, or export it as CSV or plain text",
@@ -99,20 +101,23 @@ def read_pieces(path: StrPath, encoding: str | None, size: int) -> Iterator[str]
         codec = _start_text(file, path, encoding)
         number = 1
         all_ascii = True
-        try:
-            with io.TextIOWrapper(file, codec) as text:
-                for piece in iter(partial(text.readline, size), ""):
-                    if "\0" in piece:
-                        raise ValueError(f"{path}, line {number}: {_FOUND_NUL}")
-                    yield piece
-                    if piece[-1] == "\n":
-                        number += 1
-                    all_ascii = all_ascii and piece.isascii()
-        except UnicodeDecodeError as error:
-            before = error.object[: error.start].decode(codec, "replace")  # decoded ahead, and not yet yielded
-            number += len(re.findall(r"\r\n?|\n", before))
-            cause = _explain(error, codec, all_ascii and before.isascii())
-            raise ValueError(f"{path}, line {number}: {cause}") from None
+        with io.TextIOWrapper(file, codec, errors=_MARK_BAD_BYTES) as text:
+            for piece in iter(partial(text.readline, size), ""):
+                if "\0" in piece:
+                    raise ValueError(f"{path}, line {number}: {_explain_nul(piece, codec, all_ascii)}")
+                yield piece
+                if piece[-1] == "\n":
+                    number += 1
+                all_ascii = all_ascii and piece.isascii()
+
+
+def _mark_bad_byte(error: UnicodeError) -> tuple[str, int]:
+    """Decode a bad byte as a NUL and the byte's escape. An exception would come lines early, as decoding runs ahead."""
+    assert isinstance(error, UnicodeDecodeError)
+    return "\0" + chr(_ESCAPED_BYTES[error.object[error.start]]), error.end
+
+
+codecs.register_error(_MARK_BAD_BYTES, _mark_bad_byte)
 
 
 def _start_text(file: BinaryIO, path: StrPath, encoding: str | None) -> str:
@@ -152,11 +157,16 @@ def _unmarked_codec(head: bytes, path: StrPath, encoding: str | None) -> str:
     raise ValueError(f"{path}, line {number}: {_FOUND_NUL}")
 
 
-def _explain(error: UnicodeDecodeError, codec: str, all_ascii: bool) -> str:
-    problem = f"byte 0x{error.object[error.start]:02x} is not valid {codec.upper()}"
+def _explain_nul(piece: str, codec: str, all_ascii: bool) -> str:
+    """Say what the first NUL in `piece` stands for. `all_ascii` is about the pieces before it."""
+    before, _, after = piece.partition("\0")
+    if not after or ord(after[0]) not in _ESCAPED_BYTES:
+        return _FOUND_NUL
+    byte = _ESCAPED_BYTES.index(ord(after[0]))
+    problem = f"byte 0x{byte:02x} is not valid {codec.upper()}"
     if codec != "utf-8":
         return f"{problem}; the file is damaged, or needs another --encoding"
-    if not all_ascii:  # cp1252 would garble the UTF-8 that came before
+    if not all_ascii or not before.isascii():  # cp1252 would garble the UTF-8 that came before
         return (
             f"{problem}, though earlier text is, so the file is cut short or mixes encodings; repair this line "
             '(only if all of it is Windows-1252, pass --encoding cp1252 or encoding="cp1252")'
