@@ -9,25 +9,33 @@ import pytest
 
 from acros.cli import main
 from acros_common.samples import sample_path
+from support.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def printed_by(snippet):
+    lines = []
+    exec(snippet, {"print": lines.append})
+    return lines
+
+
 @pytest.mark.filterwarnings("ignore:no layer and scale", "ignore:.*several tokens")
-def test_the_snippets_run(backbone_folder, tmp_path, monkeypatch, capsys):
+def test_the_snippets_run_and_steering_changes_the_text(backbone_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(sample_path("prose.txt"), "corpus.txt")
     readme = re.sub(r"HuggingFaceTB/[\w-]+", backbone_folder.as_posix(), PAGES[0].read_text(encoding="utf-8"))
     (command,) = re.findall(r"^acros (.*)", readme, re.MULTILINE)
     assert main(shlex.split(command, comments=True)) == 0
-    outputs = []
-    for snippet in re.findall(r"```python\n(.*?)```", readme, re.DOTALL):
-        capsys.readouterr()
-        exec(snippet, {})
-        outputs.append(capsys.readouterr().out)
-    word, language = outputs
-    assert word.startswith("She wrote an article") and language.strip() and Path("vectors/es.safetensors").exists()
+    word_snippet, language_snippet = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+
+    plain, edited = printed_by(word_snippet)
+    assert plain.startswith("She wrote an article") and edited.startswith("She wrote an article")
+    assert edited != plain
+
+    plain, steered = printed_by(language_snippet)
+    assert steered.strip() and steered != plain
+    assert Path("vectors/es.safetensors").exists()
 
 
 def anchors(page):
