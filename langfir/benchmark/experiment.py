@@ -15,7 +15,7 @@ from acros_common.language_id import LanguageIdentifier
 from acros_common.languages import language_code, language_name
 from langfir.activations.cache import Cache, fingerprint
 from langfir.activations.identity import name_of
-from langfir.activations.store import ActivationStore
+from langfir.activations.store import ActivationStore, TextSet
 from langfir.activations.tokens import tokenize
 from langfir.benchmark.corpora import Splits
 from langfir.benchmark.decoding import translate
@@ -160,7 +160,7 @@ class Experiment:
 
     def _read_activations(self, settings: Iterable[Setting], language: str) -> None:
         """Read for all of `settings` at once, so that each set of texts passes through the model only once."""
-        needs = []
+        needs: list[tuple[TextSet, int]] = []
         for setting in settings:
             if setting.method not in UNSTEERED:
                 needs += setting.needs(self.model)

@@ -8,7 +8,8 @@ from acros_common.language_id import LanguageIdentifier
 from langfir.benchmark.metrics import EVALUATE_MODULE, Score, score
 from support.tiny import sentences
 
-GERMAN, ENGLISH = sentences("de", 8), sentences("en", 8)
+GERMAN = sentences("de", 8)
+ENGLISH = sentences("en", 8)
 
 
 @pytest.fixture
@@ -18,7 +19,8 @@ def identifier(language_id):
 
 def test_bleu_is_sacrebleus_on_the_successes_alone(identifier):
     outputs = [" ".join(sentence.split()[1:]) for sentence in GERMAN[:4]] + [*ENGLISH[4:6], "", " \n"]
-    result, bleu = score(outputs, GERMAN, "deu", identifier), sacrebleu.corpus_bleu(outputs[:4], [GERMAN[:4]]).score
+    result = score(outputs, GERMAN, "deu", identifier)
+    bleu = sacrebleu.corpus_bleu(outputs[:4], [GERMAN[:4]]).score
     assert list(result.successes) == [True] * 4 + [False] * 4
     assert [result[name] for name in ("acc", "bleu", "acc_x_bleu")] == pytest.approx([0.5, bleu, bleu / 2])
     figures = result.figures()
@@ -32,7 +34,8 @@ def test_identical_chinese_scores_100(identifier):
 
 def test_a_label_with_a_script_counts_for_that_script_alone(identifier):
     identifier.model = SimpleNamespace(f=SimpleNamespace(predict=lambda *args: [(0.9, "__label__zho_Hant")]))
-    assert identifier.is_in("天氣很冷", "zh-Hant") and not identifier.is_in("天氣很冷", "zh")
+    assert identifier.is_in("天氣很冷", "zh-Hant")
+    assert not identifier.is_in("天氣很冷", "zh")
 
 
 def test_only_the_first_line_counts_and_nothing_is_never_english(identifier):
@@ -41,11 +44,14 @@ def test_only_the_first_line_counts_and_nothing_is_never_english(identifier):
 
 
 def test_a_loop_shows_as_repetition_and_languages_count_the_same(identifier):
-    loop, clean = score(["und das " * 6], GERMAN[:1], "de", identifier), score(GERMAN, GERMAN, "de", identifier)
-    assert (loop["repetition"], Score.mean([loop, clean])["repetition"]) == pytest.approx((0.8, 0.4))
+    loop = score(["und das " * 6], GERMAN[:1], "de", identifier)
+    clean = score(GERMAN, GERMAN, "de", identifier)
+    assert loop["repetition"] == pytest.approx(0.8)
+    assert Score.mean([loop, clean])["repetition"] == pytest.approx(0.4)
 
 
 def test_the_evaluate_module_gives_the_same_figures(identifier, language_id):
-    outputs, options = GERMAN[:5] + ENGLISH[5:], {"language": "de", "language_id": language_id}
+    outputs = GERMAN[:5] + ENGLISH[5:]
+    options = {"language": "de", "language_id": language_id}
     figures = evaluate.load(EVALUATE_MODULE).compute(predictions=outputs, references=GERMAN, **options)
     assert figures == score(outputs, GERMAN, "de", identifier).figures()

@@ -26,12 +26,17 @@ def test_the_benchmark_writes_every_output_tables_a_picture_and_vectors(flags, f
     argv = ["benchmark", *flags, "--data", flores, second, "--languages", "DEU", "es", "--tune_on", "de"]
     assert "| zhong-mono |" in printed(main, capsys, *argv, "--save_vectors")
     folder = tmp_path / "runs/benchmark"
-    result, report = Result.load(folder / "results.json"), (folder / "results.md").read_text(encoding="utf-8")
-    assert len(result.rows) == 12 and tuple(result.rows[0]["outputs"]) == METHODS and "pca/de/flores" in result.metrics
-    assert "<b>" not in report and r"&lt;b&gt;a\|b" in report
+    result = Result.load(folder / "results.json")
+    report = (folder / "results.md").read_text(encoding="utf-8")
+    assert len(result.rows) == 12
+    assert tuple(result.rows[0]["outputs"]) == METHODS
+    assert "pca/de/flores" in result.metrics
+    assert "<b>" not in report
+    assert r"&lt;b&gt;a\|b" in report
     assert (folder / "results.png").read_bytes().startswith(b"\x89PNG")
     vector = langfir.SteeringVector.from_pretrained(folder / "vectors", "es")
-    assert (vector.base_model, vector.license) == ("tiny-llama", "apache-2.0") and "validation" in vector.settings
+    assert (vector.base_model, vector.license) == ("tiny-llama", "apache-2.0")
+    assert "validation" in vector.settings
     assert "license: apache-2.0" in (folder / "vectors/README.md").read_text(encoding="utf-8")
 
 
@@ -41,8 +46,10 @@ def test_every_analysis_writes_json_and_a_picture(flags, flores, tmp_path, capsy
     assert {row["language"] for row in Result.load(folder / "ablation.json").rows} == {"en", "de"}
     assert len(list(folder.glob("*.png"))) == len(list(folder.glob("*.json"))) == 5
     sweeps = Result.load(folder / "sweeps.json")
-    assert {row["by"] for row in sweeps.rows} == set(SWEEPS) and "seed/deviation" in sweeps.metrics
-    assert sweeps.settings["chosen"]["unfiltered"]["filtered"] is False and sweeps.settings["languages"] == ["de"]
+    assert {row["by"] for row in sweeps.rows} == set(SWEEPS)
+    assert "seed/deviation" in sweeps.metrics
+    assert sweeps.settings["chosen"]["unfiltered"]["filtered"] is False
+    assert sweeps.settings["languages"] == ["de"]
 
 
 def test_one_pass_trains_an_sae_for_each_layer(backbone_folder, flores, tmp_path, capsys):
