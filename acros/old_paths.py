@@ -52,13 +52,19 @@ OLD_PATHS = {
         "acros.steering.solver", Handles="acros.steering.solver:EditSolver", Target="acros.steering.solver:TargetTokens"
     ),
     "acros.stats": Moved("acros.evaluation.significance"),
+    "acros.trainer.collators": Moved(
+        "acros.trainer.induction.collator", "acros.trainer.sensia.collator", "acros.trainer.sensia.shared_rows"
+    ),
     "acros.trainer.estimate": Moved("acros.trainer.dry_run"),
     "acros.trainer.induction_arguments": Moved("acros.trainer.induction.arguments"),
     "acros.trainer.initialisation": Moved("acros.trainer.induction.initialisation"),
     "acros.trainer.lexicon": Moved("acros.trainer.sensia.lexicon"),
+    "acros.trainer.losses": Moved(
+        "acros.trainer.next_token", "acros.trainer.induction.losses", "acros.trainer.sensia.losses"
+    ),
     "acros.trainer.pair_stream": Moved("acros.trainer.sensia.pair_stream"),
     "acros.trainer.phases": Moved("acros.trainer.sensia.phases"),
-    "acros.trainer.rows": Moved("acros.trainer.induction.packing"),
+    "acros.trainer.rows": Moved("acros.trainer.induction.packing", Row="acros.trainer.induction.packing:PackedRow"),
     "acros.trainer.sensia_arguments": Moved("acros.trainer.sensia.arguments"),
     "acros.trainer.shapes": Moved("acros.trainer.induction.preset_scaling"),
     "acros.wordnet": Moved("acros.wsd.wordnet"),

@@ -16,8 +16,8 @@ from timing import ratios
 
 import acros
 from acros.trainer import InductionArguments, InductionTrainer
-from acros.trainer.collators import collate_rows
-from acros.trainer.dry_run import peak_memory
+from acros.trainer.induction.collator import collate_rows
+from acros.trainer.memory import peak_memory
 from acros_common.samples import sample_path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -18,7 +18,7 @@ import acros
 import langfir
 from acros.loading import load_model
 from acros.trainer import SensiaArguments
-from acros.trainer.dry_run import peak_memory
+from acros.trainer.memory import peak_memory
 
 MODEL = "EleutherAI/pythia-70m"
 

@@ -1,4 +1,8 @@
-"""Trainers for ACROS models, installed as `acros.trainer`."""
+"""Trainers for ACROS models, installed as `acros.trainer`.
+
+`induction/` and `sensia/` each hold one trainer, whose `compute_loss` is the paper's objective. The modules beside them
+hold what both share.
+"""
 
 from acros.trainer.induction.arguments import InductionArguments
 from acros.trainer.induction.trainer import InductionTrainer

@@ -1,73 +1,67 @@
-"""The settings that both trainers share. One dataclass feeds both Python and the command line."""
+"""The settings that both trainers share. One dataclass feeds both Python and the command line.
+
+A setting that the user gave wins. Every other one gets its value through `PathwayArguments.set_defaults`, from these
+in turn, of which the last wins:
+
+1. the preset;
+2. the other settings (with LoRA, for one, SENSIA has no lexicon);
+3. the model's shape (`induction/preset_scaling.py`);
+4. the run that is resumed (`resuming.py`).
+"""
 
 import warnings
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from transformers import TrainingArguments
 
-from acros.trainer.checkpoints import starting_checkpoint
+from acros.trainer.options import option, preset_option
+from acros.trainer.output_folder import starting_checkpoint
+from acros_common.json_types import JsonObject
 
-RATES = ("learning_rate", "sense_learning_rate", "gate_learning_rate")
-COUNTS = ("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps")
-
-
-def option(default: Any, help: str, **parsing: Any) -> Any:
-    return field(default=default, metadata={"help": help, **parsing})
-
-
-def from_preset(help: str, **parsing: Any) -> Any:
-    return option(None, f"{help} The default comes from --preset.", **parsing)
+LEARNING_RATES = ("learning_rate", "sense_learning_rate", "gate_learning_rate")
+BATCH_SIZES = ("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps")
 
 
 @dataclass
 class PathwayArguments(TrainingArguments):
-    """`TrainingArguments` in which what is not given comes from `preset`."""
+    """`TrainingArguments` in which what is not given comes from `preset`.
 
-    presets: ClassVar[dict[str, dict[str, Any]]]
+    Attributes:
+        presets: Each preset's settings, by its name.
+        defaulted: The names of the settings whose values came from `set_defaults`, and not from the user.
+    """
+
+    presets: ClassVar[dict[str, JsonObject]]
 
     preset: str = option("quick", "quick (minutes on a laptop) or paper (the paper's settings).")
-    max_length: int = from_preset("The most tokens in a row.")
-    sense_learning_rate: float = from_preset("The sense network's own peak rate; the paper uses the main one.")
-    gate_learning_rate: float = from_preset("The gate's own peak rate; the paper uses the main one.")
-    step_limit: int = from_preset("The most steps of a run that gives neither max_steps nor num_train_epochs.")
+    max_length: int = preset_option("The most tokens in a row.")
+    sense_learning_rate: float = preset_option("The sense network's own peak rate; the paper uses the main one.")
+    gate_learning_rate: float = preset_option("The gate's own peak rate; the paper uses the main one.")
+    step_limit: int = preset_option("The most steps of a run that gives neither max_steps nor num_train_epochs.")
     overwrite_output_dir: bool = option(False, "Replace the run that output_dir holds.")
 
-    per_device_train_batch_size: int = from_preset("Rows in a batch, on each device.")
-    gradient_accumulation_steps: int = from_preset("Batches in an update.")
-    num_train_epochs: float = from_preset("Passes over the text, which is read once beforehand to count it.")
-    learning_rate: float = from_preset("The peak learning rate.")
-    weight_decay: float = from_preset("AdamW's weight decay.")
-    warmup_steps: float = from_preset("Warm-up steps; below 1, a share of all steps.")
-    bf16: bool | None = from_preset("Compute in bfloat16. Trained weights stay in float32.", nargs="?", const=True)
+    per_device_train_batch_size: int = preset_option("Rows in a batch, on each device.")
+    gradient_accumulation_steps: int = preset_option("Batches in an update.")
+    num_train_epochs: float = preset_option("Passes over the text, which is read once beforehand to count it.")
+    learning_rate: float = preset_option("The peak learning rate.")
+    weight_decay: float = preset_option("AdamW's weight decay.")
+    warmup_steps: float = preset_option("Warm-up steps; below 1, a share of all steps.")
+    bf16: bool | None = preset_option("Compute in bfloat16. Trained weights stay in float32.", nargs="?", const=True)
     lr_scheduler_type: str = option("cosine", "The learning rate's schedule.")
     per_device_eval_batch_size: int = option(4, "Rows in an evaluation batch, on each device.")
     logging_steps: float = option(10, "Steps between logs.")
-    save_steps: float = from_preset("Steps between checkpoints.")
+    save_steps: float = preset_option("Steps between checkpoints.")
     save_total_limit: int | None = option(2, "How many checkpoints are kept.")
 
     def __post_init__(self) -> None:
-        if self.preset not in self.presets:
-            raise ValueError(f"preset={self.preset!r}; use one of {', '.join(self.presets)}")
-        preset = dict(self.presets[self.preset])
-        if self.num_train_epochs is not None:
-            preset["step_limit"] = -1
-        elif "num_train_epochs" not in preset:
-            self.num_train_epochs = 1.0
-            self.max_steps: int = self.max_steps if self.max_steps > 0 else self.step_limit or preset["step_limit"]
-        if self.fp16:
-            preset["bf16"] = False
-        self.from_preset = [name for name in (*preset, *RATES) if getattr(self, name) is None]
-        for name, value in preset.items():
-            if getattr(self, name) is None:
-                setattr(self, name, value)
-        for name in RATES:
-            if getattr(self, name) is None:
-                setattr(self, name, self.learning_rate)
+        self.defaulted: frozenset[str] = frozenset()  # Frozen, so that a copy of the arguments has its own.
+        self._apply_preset()
         self._check()
         if not torch.accelerator.is_available():
-            self.use_cpu, self.dataloader_pin_memory = True, False
+            self.use_cpu = True
+            self.dataloader_pin_memory = False
         # The stream has one order, which a second worker would repeat or split.
         self.dataloader_num_workers: int = min(self.dataloader_num_workers, 1)
         super().__post_init__()
@@ -78,39 +72,94 @@ class PathwayArguments(TrainingArguments):
             self._n_gpu = 1
         # Every process reads the stream and takes its own rows; batches of unequal width cannot be dispatched.
         self.accelerator_config.dispatch_batches = False
-        self.remove_unused_columns, self.average_tokens_across_devices = False, True
+        self.remove_unused_columns = False
+        self.average_tokens_across_devices = True
+
+    def set_defaults(self, **defaults: object) -> None:
+        """Give each setting its value in `defaults`, unless the user gave it one.
+
+        Example:
+            >>> args = InductionArguments("runs/mine", learning_rate=0.1)
+            >>> args.set_defaults(learning_rate=0.5, weight_decay=0.0)
+            >>> args.learning_rate, args.weight_decay
+            (0.1, 0.0)
+        """
+        for name, value in defaults.items():
+            if name in self.defaulted or getattr(self, name) is None:
+                setattr(self, name, value)
+                self.defaulted |= {name}
 
     @property
     def rows_a_step(self) -> int:
+        """The global batch size: the rows that one update reads, over all processes and accumulated batches."""
         return self.train_batch_size * self.gradient_accumulation_steps * self.world_size
 
+    @property
+    def shuffle_seed(self) -> int:
+        """The seed of the training data's order."""
+        return self.seed if self.data_seed is None else self.data_seed
+
     def starting_checkpoint(self, resume: str | bool | None = None) -> str | None:
-        """The checkpoint that the run resumes, if any. Raises if the run would replace another unasked."""
-        resume = self.resume_from_checkpoint if resume is None else resume
+        """Return the checkpoint that the run resumes, or None for a new run.
+
+        Args:
+            resume: In place of `resume_from_checkpoint`: a checkpoint's folder, or "last" or True for the newest.
+
+        Raises:
+            FileExistsError: If the run would replace another, and `overwrite_output_dir` is not set.
+        """
+        if resume is None:
+            resume = self.resume_from_checkpoint
         return starting_checkpoint(self.output_dir, resume, self.overwrite_output_dir)
+
+    def _apply_preset(self) -> None:
+        if self.preset not in self.presets:
+            raise ValueError(f"preset={self.preset!r}; use one of {', '.join(self.presets)}")
+        preset = self.presets[self.preset]
+        epochs_are_given = self.num_train_epochs is not None
+
+        self.set_defaults(**preset)
+        self.set_defaults(
+            sense_learning_rate=preset.get("sense_learning_rate", self.learning_rate),
+            gate_learning_rate=preset.get("gate_learning_rate", self.learning_rate),
+        )
+        if self.fp16:
+            self.set_defaults(bf16=False)
+        if epochs_are_given:
+            self.set_defaults(step_limit=-1)
+        elif "num_train_epochs" not in preset:  # This preset's length is a number of steps, whatever the data.
+            self.set_defaults(num_train_epochs=1.0)
+            self.max_steps: int
+            if self.max_steps <= 0:
+                self.max_steps = self.step_limit or preset["step_limit"]
 
     def _check(self) -> None:
         if self.max_length < 2:
             raise ValueError(f"max_length={self.max_length}; a row needs 2 tokens or more")
-        self._check_positive("num_train_epochs", *COUNTS)
-        self._check_not_negative(*RATES)
+        self._check_positive("num_train_epochs", *BATCH_SIZES)
+        self._check_not_negative(*LEARNING_RATES)
         if self.hub_strategy in ("checkpoint", "all_checkpoints"):
             raise ValueError("that hub_strategy would publish pickled optimizer state; use every_save or end")
 
+    # These three say `not value > 0`, and so on, in order to refuse NaN too.
+
     def _check_positive(self, *names: str) -> None:
         for name in names:
-            if not getattr(self, name) > 0:
-                raise ValueError(f"{name}={getattr(self, name)}; use a positive number")
+            value = getattr(self, name)
+            if not value > 0:
+                raise ValueError(f"{name}={value}; use a positive number")
 
     def _check_not_negative(self, *names: str) -> None:
         for name in names:
-            if not getattr(self, name) >= 0:
-                raise ValueError(f"{name}={getattr(self, name)}; use 0 or more")
+            value = getattr(self, name)
+            if not value >= 0:
+                raise ValueError(f"{name}={value}; use 0 or more")
 
     def _check_shares(self, *names: str) -> None:
         for name in names:
-            if not 0 <= getattr(self, name) <= 1:
-                raise ValueError(f"{name}={getattr(self, name)}; use a share from 0 to 1")
+            value = getattr(self, name)
+            if not 0 <= value <= 1:
+                raise ValueError(f"{name}={value}; use a share from 0 to 1")
 
     def _check_best_metric(self, *known: str) -> None:
         """The first is the default. The Trainer would find a wrong name only at the first evaluation."""
@@ -119,5 +168,4 @@ class PathwayArguments(TrainingArguments):
             raise ValueError(f"metric_for_best_model={metric!r}; use one of {', '.join(known)}")
         if self.load_best_model_at_end:
             self.metric_for_best_model: str | None = metric
-        if self.greater_is_better is None:
-            self.greater_is_better: bool | None = not metric.endswith(("loss", "perplexity"))
+        self.set_defaults(greater_is_better=not metric.endswith(("loss", "perplexity")))

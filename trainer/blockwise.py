@@ -1,38 +1,50 @@
 """Sum a loss over blocks of positions, so that the logits of a whole batch never exist."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+from transformers import PreTrainedModel
 
+from acros_common.models.losses import position_blocks
+
+#: Takes a block's states and the slice that they came from, and returns the block's summed loss.
 BlockLoss = Callable[[Tensor, slice], Tensor]
 
 
-def blockwise_sum(loss_of: BlockLoss, states: Tensor, blocks: list[slice], weights: Iterable[Tensor] = ()) -> Tensor:
-    """The sum of `loss_of(states[block], block)`, differentiable in `states` (N,D) and in the `weights` it uses.
+def sum_through_head(model: PreTrainedModel, loss_of: BlockLoss, states: Tensor) -> Tensor:
+    """Return the sum of `loss_of(states[block], block)` over blocks of `states` (N,D) whose logits fit in memory.
 
-    Each block is differentiated at once and dropped. Checkpointing would need the same memory, but runs the head twice.
+    It is differentiable in `states` and in the weights of `model`'s head, which `loss_of` applies. Each block is
+    differentiated at once and dropped. Checkpointing would need the same memory, but runs the head twice.
     """
-    return _BlockwiseSum.apply(loss_of, blocks, states, *(weight for weight in weights if weight.requires_grad))
+    trained_weights = [weight for weight in model.get_output_embeddings().parameters() if weight.requires_grad]
+    return _BlockwiseSum.apply(loss_of, position_blocks(model, states), states, *trained_weights)
 
 
 class _BlockwiseSum(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, loss_of: BlockLoss, blocks: list[slice], states: Tensor, *weights: Tensor) -> Tensor:
+    def forward(
+        ctx: BackwardCFunction, loss_of: BlockLoss, blocks: list[slice], states: Tensor, *weights: Tensor
+    ) -> Tensor:
         total = states.new_zeros((), dtype=torch.float32)
-        gradients = [torch.zeros_like(tensor) for tensor in (states, *weights)]
+        states_gradient = torch.zeros_like(states)
+        weight_gradients = [torch.zeros_like(weight) for weight in weights]
         for block in blocks:
             with torch.enable_grad():
-                part = states[block].detach().requires_grad_()
-                loss = loss_of(part, block)
-            gradients[0][block], *others = torch.autograd.grad(loss, (part, *weights))
-            for gradient, other in zip(gradients[1:], others, strict=True):
-                gradient += other
+                block_states = states[block].detach().requires_grad_()
+                loss = loss_of(block_states, block)
+            block_gradient, *block_weight_gradients = torch.autograd.grad(loss, (block_states, *weights))
+            states_gradient[block] = block_gradient
+            for gradient, from_block in zip(weight_gradients, block_weight_gradients, strict=True):
+                gradient += from_block
             total += loss.detach()
-        ctx.save_for_backward(*gradients)
+        ctx.save_for_backward(states_gradient, *weight_gradients)
         return total
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        return None, None, *(scale * gradient for gradient in ctx.saved_tensors)
+    def backward(ctx: BackwardCFunction, *output_gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (scale,) = output_gradients
+        gradients = [scale * gradient for gradient in ctx.saved_tensors]
+        return None, None, *gradients  # `loss_of` and `blocks` have none.

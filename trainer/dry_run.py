@@ -1,22 +1,24 @@
 """Estimate a run's time and memory from its first few steps."""
 
+import itertools
 import statistics
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
-import torch
-from transformers import Trainer, TrainerCallback
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-TIMED_STEPS = 3
+from acros.trainer.memory import peak_memory
+
+TIMED_STEPS = 3  # After one that warms up.
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """What a whole run would take. `str()` gives it as a sentence."""
+
     steps: int
     seconds_a_step: float
     peak_bytes: int
@@ -29,44 +31,46 @@ class Estimate:
         )
 
 
-class _Stopwatch(TrainerCallback):
-    def __init__(self) -> None:
-        self.times = [time.perf_counter()]
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.times.append(time.perf_counter())  # The check for a finite gradient has waited for the device.
-        control.should_training_stop = control.should_training_stop or len(self.times) > TIMED_STEPS + 1
-        control.should_save = control.should_evaluate = False
-
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        control.should_save = control.should_evaluate = False
-
-
 def dry_run(trainer: Trainer) -> Estimate:
-    """Takes real steps, so the model is changed, but writes nothing to the output folder."""
-    stopwatch, args = _Stopwatch(), trainer.args
-    trainer.add_callback(stopwatch)
+    """Return the time and memory that `trainer.train()` would take.
+
+    It takes real steps, so the model is changed, but it writes nothing to the output folder.
+    """
+    args = trainer.args
     output_dir = args.output_dir
+    stopwatch = _Stopwatch()
+    trainer.add_callback(stopwatch)
     try:
-        with tempfile.TemporaryDirectory() as args.output_dir:
-            Trainer.train(trainer)
+        with tempfile.TemporaryDirectory() as scratch:
+            args.output_dir = scratch
+            Trainer.train(trainer)  # The bare loop, without our evaluation and saving.
     finally:
         args.output_dir = output_dir
         trainer.remove_callback(stopwatch)
-    durations = [end - start for start, end in zip(stopwatch.times, stopwatch.times[1:], strict=False)]
-    return Estimate(args.max_steps, statistics.median(durations[1:] or durations), peak_memory(args.device))
+    return Estimate(args.max_steps, stopwatch.seconds_per_step(), peak_memory(args.device))
 
 
-def peak_memory(device: torch.device) -> int:
-    """This process's, in bytes: on the GPU if it uses CUDA, else in main memory."""
-    if device.type == "cuda":
-        return torch.cuda.max_memory_reserved(device)
-    if sys.platform == "win32":
-        import psutil
+class _Stopwatch(TrainerCallback):
+    """Times the first steps, and then stops the run. It lets nothing be saved or evaluated."""
 
-        return psutil.Process().memory_info().peak_wset
-    if sys.platform == "linux":  # There ru_maxrss starts at the peak of the process that launched this one.
-        return 1024 * int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0])
-    import resource
+    def __init__(self) -> None:
+        self.times = [time.perf_counter()]
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    def seconds_per_step(self) -> float:
+        durations = [end - start for start, end in itertools.pairwise(self.times)]
+        after_warm_up = durations[1:]
+        return statistics.median(after_warm_up or durations)
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        self.times.append(time.perf_counter())  # The check for a finite gradient has waited for the device.
+        steps_taken = len(self.times) - 1
+        if steps_taken > TIMED_STEPS:
+            control.should_training_stop = True
+        control.should_save = False
+        control.should_evaluate = False
+
+    def on_epoch_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        control.should_save = False
+        control.should_evaluate = False

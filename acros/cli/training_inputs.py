@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from acros.trainer.arguments import option
+from acros.trainer.options import option
 from acros_common.models.precision import DTYPES
 
 

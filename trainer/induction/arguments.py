@@ -1,11 +1,12 @@
 """The settings of induction."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from acros.trainer.arguments import PathwayArguments, from_preset, option
+from acros.trainer.arguments import PathwayArguments
+from acros.trainer.options import option, preset_option
+from acros_common.json_types import JsonObject
 
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, JsonObject] = {
     # Table 14 of the paper, which ran on four GPUs.
     "paper": {
         "max_length": 2048,
@@ -45,16 +46,24 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 @dataclass
 class InductionArguments(PathwayArguments):
-    """`TrainingArguments`, plus the loss's and the data's settings. What is not given comes from `preset`."""
+    """`TrainingArguments`, plus the loss's and the data's settings. What is not given comes from `preset`.
+
+    Alpha, tau and lambda are those of Equation 4.
+
+    Example:
+        >>> args = InductionArguments("runs/mine", preset="paper", max_steps=1000)
+        >>> args.max_steps, args.max_length
+        (1000, 2048)
+    """
 
     presets = PRESETS
 
     packing: bool = option(True, "Fill each row with several documents, which do not see each other.")
-    clm_weight: float = from_preset("Alpha: the next-token loss's share, against distillation's.")
+    clm_weight: float = preset_option("Alpha: the next-token loss's share, against distillation's.")
     distillation_temperature: float = option(2.0, "Tau.")
-    diversity_weight: float = from_preset("Lambda: the weight of the loss that keeps a token's senses apart.")
-    sense_init: str = from_preset("How an untrained pathway's senses start: embeddings, or random as in the paper.")
-    gate_init: float = from_preset("Where an untrained pathway's gate starts.")
+    diversity_weight: float = preset_option("Lambda: the weight of the loss that keeps a token's senses apart.")
+    sense_init: str = preset_option("How an untrained pathway's senses start: embeddings, or random as in the paper.")
+    gate_init: float = preset_option("Where an untrained pathway's gate starts.")
     min_gate: float | None = option(None, "Keep the gate at this or above, so that the senses never stop learning.")
     train_backbone: bool = option(False, "For the Backpack control: train the backbone too, against a frozen copy.")
     max_eval_tokens: int = option(16_384, "Evaluate on about this many held-out tokens at most.")
@@ -63,8 +72,7 @@ class InductionArguments(PathwayArguments):
         super()._check()
         if self.sense_init not in ("embeddings", "random"):
             raise ValueError(f"sense_init={self.sense_init!r}; use embeddings or random")
-        if not self.diversity_weight >= 0:
-            raise ValueError(f"diversity_weight={self.diversity_weight}; use 0 or more")
+        self._check_not_negative("diversity_weight")
         if self.min_gate is not None and not self.min_gate <= self.gate_init:
             raise ValueError(f"min_gate={self.min_gate}; use at most gate_init, {self.gate_init}")
         self._check_shares("clm_weight")

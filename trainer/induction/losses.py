@@ -1,4 +1,7 @@
-"""Induction's losses, one function an equation."""
+"""Induction's own losses, one function an equation. Each is a sum over tokens; the trainer divides.
+
+Shapes: N tokens, K senses, D width, V vocabulary.
+"""
 
 import torch
 from torch import Tensor
@@ -7,12 +10,16 @@ from acros.senses.geometry import mean_over_pairs, sense_cosines
 
 
 def distillation_loss(logits: Tensor, teacher_logits: Tensor, temperature: float) -> Tensor:
-    """Equation 5: KL(teacher || student) at a temperature, from two of (N,V)."""
+    """Return Equation 5: KL(teacher || student) at `temperature`, from their logits, each (N,V)."""
     teacher = (teacher_logits.float() / temperature).log_softmax(-1)
     student = (logits.float() / temperature).log_softmax(-1)
     return torch.dot(teacher.exp().flatten(), (teacher - student).flatten())
 
 
 def diversity_loss(senses: Tensor, counts: Tensor) -> Tensor:
-    """Equation 7: the mean squared cosine between a token's senses (N,K,D), each token taken `counts` (N,) times."""
-    return (mean_over_pairs(sense_cosines(senses).square()) * counts).sum()
+    """Return Equation 7: the mean squared cosine between two of a token's `senses` (N,K,D).
+
+    Each distinct token is given once, and `counts` (N,) says how often it occurs.
+    """
+    squared_cosines = sense_cosines(senses).square()
+    return (mean_over_pairs(squared_cosines) * counts).sum()

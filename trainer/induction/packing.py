@@ -8,15 +8,20 @@ from dataclasses import dataclass
 from torch.utils.data import IterableDataset
 from transformers import PreTrainedTokenizerBase
 
-Row = list[list[int]]  # The documents, or pieces of them, that share one row of a batch.
+#: The token ids of the documents, or pieces of them, that share one row of a batch.
+PackedRow = list[list[int]]
 
-SHUFFLE_BUFFER = 1024
-TEXTS_A_CALL = 32
+SHUFFLE_BUFFER = 1024  # rows
+TEXTS_A_CALL = 32  # of the tokenizer
+SHORTEST_PIECE = 2  # A lone token has nothing to predict.
 
 
 @dataclass
 class TokenRows(IterableDataset):
-    """Rows of at most `max_length` tokens. Iterating never ends: each pass over the texts is shuffled anew."""
+    """Rows of at most `max_length` tokens. Iterating never ends: each pass over the texts is shuffled anew.
+
+    A longer document goes on in the next row. With `packing`, the next document fills what is left of a row.
+    """
 
     texts: Iterable[str]
     tokenizer: PreTrainedTokenizerBase
@@ -24,35 +29,52 @@ class TokenRows(IterableDataset):
     packing: bool
     seed: int = 0
 
-    def one_pass(self) -> Iterator[Row]:
-        """The rows in the texts' order."""
-        row: Row = []
-        room = self.max_length
-        for ids in self._documents():
-            start = 0
-            while len(ids) - start > 1:  # A lone token has nothing to predict.
-                row.append(ids[start : start + room])
-                start, room = start + len(row[-1]), room - len(row[-1])
-                if room < 2 or not self.packing:
-                    yield row
-                    row, room = [], self.max_length
-        if row:
-            yield row
-
-    def _documents(self) -> Iterator[list[int]]:
-        texts = iter(self.texts)
-        while batch := list(itertools.islice(texts, TEXTS_A_CALL)):
-            yield from self.tokenizer(batch, verbose=False)["input_ids"]
-
-    def __iter__(self) -> Iterator[Row]:
-        order = random.Random(self.seed)
+    def __iter__(self) -> Iterator[PackedRow]:
+        rng = random.Random(self.seed)
         while True:
-            buffer: list[Row] = []
+            buffer: list[PackedRow] = []
             for row in self.one_pass():
                 buffer.append(row)
                 if len(buffer) > SHUFFLE_BUFFER:
-                    yield buffer.pop(order.randrange(len(buffer)))
+                    yield buffer.pop(rng.randrange(len(buffer)))
             if not buffer:
                 raise ValueError("the training text has no document of two tokens or more; give longer texts")
-            order.shuffle(buffer)
+            rng.shuffle(buffer)
             yield from buffer
+
+    def one_pass(self) -> Iterator[PackedRow]:
+        """Yield each row once, in the texts' order."""
+        row: PackedRow = []
+        room = self.max_length
+        for document in self._documents():
+            start = 0
+            while len(document) - start >= SHORTEST_PIECE:
+                piece = document[start : start + room]
+                row.append(piece)
+                start += len(piece)
+                room -= len(piece)
+                if room < SHORTEST_PIECE or not self.packing:
+                    yield row
+                    row = []
+                    room = self.max_length
+        if row:
+            yield row
+
+    def first_rows(self, tokens: int) -> list[PackedRow]:
+        """Return the fewest rows, from the start of the texts, that hold `tokens` tokens; or else all of them."""
+        rows = []
+        taken = 0
+        for row in self.one_pass():
+            rows.append(row)
+            taken += sum(len(piece) for piece in row)
+            if taken >= tokens:
+                break
+        return rows
+
+    def _documents(self) -> Iterator[list[int]]:
+        texts = iter(self.texts)
+        while True:
+            batch = list(itertools.islice(texts, TEXTS_A_CALL))
+            if not batch:
+                return
+            yield from self.tokenizer(batch, verbose=False)["input_ids"]

@@ -1,49 +1,96 @@
 """Induce senses: train the pathway alone, against the text and the frozen backbone (section 3 of the paper).
 
-Shapes: B batch, T tokens, N tokens that have a label, D width.
+Shapes: B batch, T tokens, N tokens that have a label, U distinct tokens, K senses, D width.
 """
 
 import copy
-import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import EvalPrediction, PreTrainedTokenizerBase, TrainerCallback
+from transformers import EvalPrediction, PreTrainedTokenizerBase, TrainerCallback, TrainerControl, TrainerState
 
 from acros.senses.checks import require_senses
-from acros.trainer.base import PathwayTrainer, set_length, tokenizer_for
-from acros.trainer.blockwise import blockwise_sum
-from acros.trainer.collators import IGNORE, collate_rows
-from acros.trainer.induction import initialisation
+from acros.trainer.base import PathwayTrainer, TrainingData, tokenizer_for
+from acros.trainer.blockwise import sum_through_head
 from acros.trainer.induction.arguments import InductionArguments
+from acros.trainer.induction.collator import collate_rows
 from acros.trainer.induction.losses import distillation_loss, diversity_loss
-from acros.trainer.induction.packing import Row, TokenRows
-from acros.trainer.induction.preset_scaling import fit_to_shape
-from acros.trainer.losses import clm_loss
+from acros.trainer.induction.packing import PackedRow, TokenRows
+from acros.trainer.induction.pathway_start import start_pathway
+from acros.trainer.induction.teacher import Teacher
+from acros.trainer.next_token import IGNORE, clm_loss, next_token_labels
+from acros.trainer.run_length import set_length
 from acros_common.data import read_texts
+from acros_common.json_types import JsonObject
 from acros_common.models.batching import context_length
-from acros_common.models.losses import position_blocks, sentence_losses
-from backbone_acros import Head, head_input
+from acros_common.models.losses import token_losses
+from modeling_acros import AcrosForCausalLM, AcrosOutput
 
 CARD_SETTINGS = (
-    *("preset", "max_length", "packing", "learning_rate", "sense_learning_rate", "gate_learning_rate"),
-    *("gate_init", "min_gate", "weight_decay", "warmup_steps"),
-    *("max_steps", "clm_weight", "distillation_temperature", "diversity_weight", "train_backbone", "bf16", "seed"),
+    "preset",
+    "max_length",
+    "packing",
+    "learning_rate",
+    "sense_learning_rate",
+    "gate_learning_rate",
+    "gate_init",
+    "min_gate",
+    "weight_decay",
+    "warmup_steps",
+    "max_steps",
+    "clm_weight",
+    "distillation_temperature",
+    "diversity_weight",
+    "train_backbone",
+    "bf16",
+    "seed",
 )
 
 
-class _KeepGateOpen(TrainerCallback):
-    def on_optimizer_step(self, args: Any, state: Any, control: Any, model: Any, **kwargs: Any) -> None:
-        if args.min_gate is not None:
-            model.pathway.gate.data.clamp_(min=args.min_gate)
+@dataclass
+class _LabelledTokens:
+    """What one pass over a batch gives for the N tokens that have a next token to predict."""
+
+    output: AcrosOutput  # of the whole batch
+    mask: Tensor  # (B,T), true at those tokens
+    labels: Tensor  # (N,)
+    teacher_states: Tensor  # (N,D), the paper's B
+    student_states: Tensor  # (N,D), the paper's H
+
+    @property
+    def senses(self) -> Tensor:
+        """Those of the batch's distinct tokens: (U,K,D)."""
+        return self.output["distinct_senses"]
+
+    def counts(self) -> Tensor:
+        """How often each distinct token is among the N: (U,)."""
+        return self.output["sense_rows"][self.mask].bincount(minlength=len(self.senses))
+
+    def contribution_ratios(self) -> Tensor:
+        """The length of what the pathway adds to each state, over that state's own: (N,)."""
+        added = self.student_states - self.teacher_states
+        return added.norm(dim=-1) / self.teacher_states.norm(dim=-1)
 
 
 class InductionTrainer(PathwayTrainer):
     """Trains an ACROS model's pathway on raw text.
 
-    `train_dataset` and `eval_dataset` are anything that `acros.read_texts` takes or returns. Other keywords are the
-    Trainer's. Evaluation gives the model's perplexity beside its backbone's.
+    Args:
+        model: An ACROS model, new or trained. It is changed in place.
+        args: The settings; by default the `quick` preset. The trainer keeps a copy, fitted to the model and the text.
+        train_dataset: Anything that `acros.read_texts` takes or returns.
+        eval_dataset: Held-out text, likewise. Evaluation gives the model's perplexity beside its backbone's.
+        processing_class: The tokenizer; by default the one that came with the model.
+        **kwargs: As for Transformers' `Trainer`.
+
+    Example:
+        >>> model = acros.AcrosForCausalLM.from_backbone("HuggingFaceTB/SmolLM2-135M")
+        >>> args = InductionArguments("runs/mine")
+        >>> trainer = InductionTrainer(model, args, train_dataset="corpus.txt", eval_dataset="held-out.txt")
+        >>> trainer.train()
+        >>> trainer.results["eval_perplexity"]
     """
 
     kind = "induction"
@@ -51,145 +98,165 @@ class InductionTrainer(PathwayTrainer):
 
     def __init__(
         self,
-        model: Any,
+        model: AcrosForCausalLM,
         args: InductionArguments | None = None,
         *,
-        train_dataset: Any = None,
-        eval_dataset: Any = None,
+        train_dataset: TrainingData | None = None,
+        eval_dataset: TrainingData | None = None,
         processing_class: PreTrainedTokenizerBase | None = None,
         **kwargs: Any,
     ) -> None:
-        args = InductionArguments("acros-induction") if args is None else args
-        _check(model, args)
-        self.args = args = copy.copy(args)  # Its length and packing are about to follow this model and this text.
+        if args is None:
+            args = InductionArguments("acros-induction")
+        _check_can_train(model, args)
         self.processing_class = tokenizer_for(model, processing_class)
+
+        args = copy.copy(args)  # Its length and packing are about to follow this model and this text.
         args.max_length = min(args.max_length, context_length(model) or args.max_length)
         args.packing = args.packing and not args.train_backbone and model.can_pack(args.max_length)
-        rows = None if train_dataset is None else self._rows(train_dataset)
-        if rows is not None:
+        self.args = args
+        rows = None
+        if train_dataset is not None:
+            rows = self._token_rows(train_dataset)
             set_length(args, rows.one_pass())
-        self.teacher = copy.deepcopy(model.backbone).eval().to(args.device) if args.train_backbone else None
-        self.teacher_logits_of = model.logits_of if self.teacher is None else Head(self.teacher)
+
+        self.teacher = Teacher(model, args.train_backbone, args.device)
         model.requires_grad_(False)
-        (model if args.train_backbone else model.pathway).float().requires_grad_(True)
+        trained_part = model if args.train_backbone else model.pathway
+        trained_part.float().requires_grad_(True)
+
         super().__init__(
             model,
             args,
             data_collator=collate_rows,
             train_dataset=rows,
-            eval_dataset=None if eval_dataset is None else self._eval_rows(eval_dataset),
+            eval_dataset=self._held_out_rows(eval_dataset),
             processing_class=self.processing_class,
             compute_metrics=_perplexities,
             **kwargs,
         )
-        self._start_pathway()
+        self.started_from = start_pathway(self.model, self.processing_class, self.args)
         self.add_callback(_KeepGateOpen())
 
     def compute_loss(
-        self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
-        """Equation 4, as this process's share of the mean over all tokens in the update."""
-        args, head_weights = self.args, self.model.get_output_embeddings().parameters()
-        output, labelled, labels = self._states(model, inputs)
-        base, final = self._teacher_states(output, inputs)[labelled], output.final_states[labelled]  # (N,D)
-        clm, distillation = final.new_zeros(2, dtype=torch.float32)
+        self,
+        model: nn.Module,
+        inputs: dict[str, Tensor],
+        return_outputs: bool = False,
+        num_items_in_batch: Tensor | int | None = None,
+    ) -> Tensor | tuple[Tensor, AcrosOutput]:
+        """Return Equation 4, `alpha * CLM + (1 - alpha) * tau^2 * KD + lambda * diversity`, as a mean per token.
+
+        With `num_items_in_batch`, the count of labels in the whole update, it is this batch's share of their mean.
+        """
+        alpha = self.args.clm_weight
+        tau = self.args.distillation_temperature
+        tokens = self._read(model, inputs)
+        clm_sum = tokens.labels.new_zeros((), dtype=torch.float32)  # These two are only for the logs.
+        distillation_sum = torch.zeros_like(clm_sum)
 
         def prediction_loss(states: Tensor, block: slice) -> Tensor:
-            with self.accelerator.autocast():
-                logits = self.model.logits_of(states)
-                with torch.no_grad():
-                    teacher_logits = self.teacher_logits_of(base[block])
-            hard = clm_loss(logits, labels[block])
-            soft = distillation_loss(logits, teacher_logits, args.distillation_temperature)
-            clm.add_(hard.detach())
-            distillation.add_(soft.detach())
-            return args.clm_weight * hard + (1 - args.clm_weight) * args.distillation_temperature**2 * soft
+            logits, teacher_logits = self._logits(states, tokens.teacher_states[block])  # Equation 3
+            clm = clm_loss(logits, tokens.labels[block])  # Equation 6
+            distillation = distillation_loss(logits, teacher_logits, tau)  # Equation 5
+            clm_sum.add_(clm.detach())
+            distillation_sum.add_(distillation.detach())
+            return alpha * clm + (1 - alpha) * tau**2 * distillation
 
-        senses = output.distinct_senses
-        diversity = diversity_loss(senses, output.sense_rows[labelled].bincount(minlength=len(senses)))
-        loss = blockwise_sum(prediction_loss, final, position_blocks(self.model, final), head_weights)
-        loss = loss + args.diversity_weight * diversity
+        diversity = diversity_loss(tokens.senses, tokens.counts())  # Equation 7
+        prediction = sum_through_head(self.model, prediction_loss, tokens.student_states)
+        loss = prediction + self.args.diversity_weight * diversity  # Equation 4
+
         self.record(
-            len(labels),
-            clm_loss=clm,
-            distillation_loss=distillation,
+            len(tokens.labels),
+            clm_loss=clm_sum,
+            distillation_loss=distillation_sum,
             diversity_loss=diversity,
-            contribution_ratio=((final - base).norm(dim=-1) / base.norm(dim=-1)).sum(),
+            contribution_ratio=tokens.contribution_ratios().sum(),
         )
-        loss = loss / (len(labels) if num_items_in_batch is None else num_items_in_batch / args.world_size)
-        return (loss, output) if return_outputs else loss
+        loss = loss / self._labels_per_process(len(tokens.labels), num_items_in_batch)
+        return (loss, tokens.output) if return_outputs else loss
+
+    def evaluate(self, eval_dataset: TrainingData | None = None, *args: Any, **kwargs: Any) -> dict[str, float]:
+        """Return the loss and the perplexity on held-out text, with the backbone's perplexity and the count of tokens.
+
+        `eval_dataset` is anything that `acros.read_texts` takes; by default the trainer's own.
+        """
+        return super().evaluate(self._held_out_rows(eval_dataset), *args, **kwargs)
 
     @torch.no_grad()
-    def prediction_step(self, model: nn.Module, inputs: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
-        """For each row: the summed losses of the model and of its backbone, and the count of labels."""
-        inputs = self._prepare_inputs(inputs)
-        output, labelled, _ = self._states(model, inputs)
-        labels = inputs["labels"]
-        scored = labels != IGNORE
-        ours = sentence_losses(self.model.logits_of, output.final_states, labels, scored)
-        teachers = sentence_losses(self.teacher_logits_of, self._teacher_states(output, inputs), labels, scored)
-        sums = torch.stack([torch.stack(both, 1).sum(0) for both in zip(ours, teachers, strict=True)])
-        counts = labelled.sum(1)
-        return sums[:, 0].sum() / counts.sum(), sums, counts
+    def prediction_step(
+        self, model: nn.Module, inputs: dict[str, Tensor], *args: Any, **kwargs: Any
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the mean loss; each row's summed loss under the model and the teacher (B,2); and its labels' count."""
+        tokens = self._read(model, self._prepare_inputs(inputs))
+        student_losses = token_losses(self.model.logits_of, tokens.student_states, tokens.labels)
+        teacher_losses = token_losses(self.teacher.logits_of, tokens.teacher_states, tokens.labels)
+        losses = torch.stack([student_losses, teacher_losses], 1)  # (N,2)
 
-    def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
-        return super().evaluate(None if eval_dataset is None else self._eval_rows(eval_dataset), *args, **kwargs)
+        counts = tokens.mask.sum(1)
+        row_sums = torch.stack([row.sum(0) for row in losses.split(counts.tolist())])
+        mean_loss = row_sums[:, 0].sum() / counts.sum()
+        return mean_loss, row_sums, counts
 
-    def run_settings(self) -> dict[str, Any]:
+    def run_settings(self) -> JsonObject:
+        """Return the settings that the model card lists, and that a resumed run must keep."""
         return {
             "data": str(self.train_dataset.texts),
             "sense_init": self.started_from,
             "rows_a_step": self.args.rows_a_step,
             "backbone_dtype": str(self.model.backbone.dtype).removeprefix("torch."),
-            **{name: getattr(self.args, name) for name in CARD_SETTINGS},
+            **self._arguments_named(CARD_SETTINGS),
         }
 
-    def _start_pathway(self) -> None:
-        """Apply `sense_init` and `gate_init`, unless the pathway has been trained or is a Backpack's."""
-        model, args = self.model, self.args
-        if model.config.training_runs or model.pathway.gate != 0:
-            new_backpack = model.config.output_mode == "backpack" and not model.config.training_runs
-            self.started_from = "random" if new_backpack else "the given weights"
-            return
-        self.started_from = args.sense_init
-        if args.sense_init == "embeddings" and (reason := initialisation.obstacle(model)):
-            warnings.warn(f"the senses start at random, not from the embeddings: {reason}", stacklevel=3)
-            self.started_from = "random"
-        if self.started_from == "embeddings":
-            initialisation.start_from_embeddings(model, self.processing_class, args.seed)
-            if args.preset == "quick":
-                fit_to_shape(model, self.processing_class, args)
-        nn.init.constant_(model.pathway.gate, args.gate_init)
-
-    def _states(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[Any, Tensor, Tensor]:
-        """One pass for teacher and student, without logits: the output, where labels are (B,T), and those (N,)."""
+    def _read(self, model: nn.Module, inputs: dict[str, Tensor]) -> _LabelledTokens:
+        """One pass for teacher and student, without logits."""
         inputs = dict(inputs)
-        labels = nn.functional.pad(inputs.pop("labels")[:, 1:], (0, 1), value=IGNORE)
+        labels = next_token_labels(inputs.pop("labels"))
+        mask = labels != IGNORE
         output = model(**inputs, use_cache=False, output_states=True, logits_to_keep=labels.new_empty(0))
-        return output, labels != IGNORE, labels[labels != IGNORE]
+        return _LabelledTokens(
+            output=output,
+            mask=mask,
+            labels=labels[mask],
+            teacher_states=self.teacher.states(inputs, output)[mask],
+            student_states=output.final_states[mask],
+        )
 
-    def _teacher_states(self, output: Any, inputs: dict[str, Tensor]) -> Tensor:
-        if self.teacher is None:
-            return output.base_states
-        return head_input(self.teacher, input_ids=inputs["input_ids"], attention_mask=inputs["attention_mask"])
+    def _logits(self, student_states: Tensor, teacher_states: Tensor) -> tuple[Tensor, Tensor]:
+        with self.accelerator.autocast():
+            student_logits = self.model.logits_of(student_states)
+            with torch.no_grad():
+                teacher_logits = self.teacher.logits_of(teacher_states)
+        return student_logits, teacher_logits
 
-    def _rows(self, source: Any) -> TokenRows:
+    def _token_rows(self, source: TrainingData) -> TokenRows:
         args = self.args
-        seed = args.seed if args.data_seed is None else args.data_seed
-        return TokenRows(read_texts(source), self.processing_class, args.max_length, args.packing, seed)
+        return TokenRows(read_texts(source), self.processing_class, args.max_length, args.packing, args.shuffle_seed)
 
-    def _eval_rows(self, source: Any) -> list[Row]:
-        rows, tokens = [], 0
-        for row in self._rows(source).one_pass():
-            rows.append(row)
-            if (tokens := tokens + sum(map(len, row))) >= self.args.max_eval_tokens:
-                break
+    def _held_out_rows(self, source: TrainingData | None) -> list[PackedRow] | None:
+        if source is None:
+            return None
+        rows = self._token_rows(source).first_rows(self.args.max_eval_tokens)
         if not rows:
             raise ValueError("the held-out text has no document of two tokens or more; give longer texts")
         return rows
 
 
-def _check(model: Any, args: Any) -> None:
+class _KeepGateOpen(TrainerCallback):
+    def on_optimizer_step(
+        self,
+        args: InductionArguments,
+        state: TrainerState,
+        control: TrainerControl,
+        model: AcrosForCausalLM,
+        **kwargs: Any,
+    ) -> None:
+        if args.min_gate is not None:
+            model.pathway.gate.data.clamp_(min=args.min_gate)
+
+
+def _check_can_train(model: AcrosForCausalLM, args: InductionArguments) -> None:
     require_senses(model, "wrap it with AcrosForCausalLM.from_backbone")
     if hasattr(model, "peft_config"):
         raise ValueError("a PEFT model would save its adapter and not the pathway; merge it with merge_and_unload()")
@@ -200,6 +267,8 @@ def _check(model: Any, args: Any) -> None:
 
 
 def _perplexities(prediction: EvalPrediction) -> dict[str, float]:
+    """The Trainer hands on `prediction_step`'s row sums as predictions, and its counts as labels."""
     tokens = int(prediction.label_ids.sum())
-    ours, backbone = torch.from_numpy(prediction.predictions).double().sum(0).div(tokens).exp().tolist()
-    return {"perplexity": ours, "backbone_perplexity": backbone, "tokens": tokens}
+    mean_losses = torch.from_numpy(prediction.predictions).double().sum(0) / tokens
+    perplexity, backbone_perplexity = mean_losses.exp().tolist()
+    return {"perplexity": perplexity, "backbone_perplexity": backbone_perplexity, "tokens": tokens}

@@ -2,14 +2,15 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
-from acros.trainer.arguments import PathwayArguments, from_preset, option
+from acros.trainer.arguments import PathwayArguments
+from acros.trainer.options import option, preset_option
 from acros.trainer.sensia.phases import LOSSES
 from acros_common.data.filters import PairFilter
+from acros_common.json_types import JsonObject
 
 BACKBONE_MODES = ("full", "lora", "frozen")
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, JsonObject] = {
     # Appendix D of the paper, which ran on four GPUs.
     "paper": {
         "max_length": 256,
@@ -51,65 +52,91 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 @dataclass
 class SensiaArguments(PathwayArguments):
-    """`TrainingArguments`, plus SENSIA's and the filters' settings. What is not given comes from `preset`."""
+    """`TrainingArguments`, plus SENSIA's and the filters' settings. What is not given comes from `preset`.
+
+    Example:
+        >>> args = SensiaArguments("runs/mine-id", target_language="id", backbone="lora")
+        >>> args.max_length, args.lexicon
+        (64, False)
+    """
 
     presets = PRESETS
 
     backbone: str = option("full", "Train it whole (full), through adapters (lora), or not at all (frozen).")
     lora_rank: int = option(16, "The adapters' rank.")
     losses: str = option(",".join(LOSSES), "Which losses are used; leave some out for a control.")
-    lm_weight: float = from_preset("Multiplies the next-token loss's weight in every phase.")
-    lexicon: bool | None = from_preset("First solve one sense to match across the pairs.", nargs="?", const=True)
+    lm_weight: float = preset_option("Multiplies the next-token loss's weight in every phase.")
+    lexicon: bool | None = preset_option("First solve one sense to match across the pairs.", nargs="?", const=True)
     label_smoothing_factor: float = option(0.05, "Of the target language's next-token loss.")
     alignment_share: float = option(0.2, "The first phase's share of the steps.")
     polish_share: float = option(0.5, "The last phase's share, in which the senses are frozen.")
-    per_device_train_batch_size: int = from_preset("Pairs in a batch, on each device. All devices' are negatives.")
-    gradient_accumulation_steps: int = from_preset("Batches in an update. They add no negatives.")
+    per_device_train_batch_size: int = preset_option("Pairs in a batch, on each device. All devices' are negatives.")
+    gradient_accumulation_steps: int = preset_option("Batches in an update. They add no negatives.")
     max_eval_pairs: int = option(256, "Evaluate on this many held-out pairs at most.")
 
     source_language: str = option("en", "The code of the language that the model knows.")
     target_language: str | None = option(None, "The code of the language that it learns.")
-    max_length: int = from_preset("Drop pairs with a sentence of more tokens than this.")
+    max_length: int = preset_option("Drop pairs with a sentence of more tokens than this.")
     max_length_ratio: float = option(4.0, "Drop pairs in which one side has this many times the other's bytes.")
     max_pairs: int = option(10_000_000, "Stop reading once this many pairs are kept.")
     language_id: str | None = option(None, "Drop pairs in other languages by this fastText model: a file or Hub id.")
     similarity_model: str | None = option(None, "Drop unlike pairs by this sentence-transformers model, such as LaBSE.")
     min_similarity: float = option(0.6, "The least cosine that it must give a pair.")
 
-    guide_weight: float = from_preset("Of the pull of last states towards the lexicon, against the context loss's 1.")
-    source_lm_weight: float = from_preset("Of a source token in the next-token loss, against a target token's 1.")
-    predict_end: bool | None = from_preset("Teach each last state to predict the end of text.", nargs="?", const=True)
+    guide_weight: float = preset_option("Of the pull of last states towards the lexicon, against the context loss's 1.")
+    source_lm_weight: float = preset_option("Of a source token in the next-token loss, against a target token's 1.")
+    predict_end: bool | None = preset_option("Teach each last state to predict the end of text.", nargs="?", const=True)
 
     def loss_names(self) -> list[str]:
+        """Return the names in `losses`, as a list."""
         return self.losses.replace(",", " ").split()
 
     def pair_filter(self) -> PairFilter:
-        return PairFilter(**{name: getattr(self, name) for name in PairFilter.__dataclass_fields__})
+        """Return the filter that the training pairs must pass."""
+        return PairFilter(
+            source_language=self.source_language,
+            target_language=self.target_language,
+            max_length=self.max_length,
+            max_length_ratio=self.max_length_ratio,
+            max_pairs=self.max_pairs,
+            language_id=self.language_id,
+            similarity_model=self.similarity_model,
+            min_similarity=self.min_similarity,
+        )
+
+    @property
+    def _can_guide(self) -> bool:
+        return bool(self.lexicon) and "context" in self.loss_names()
+
+    def _apply_preset(self) -> None:
+        """The preset is for a whole backbone with a lexicon. Take back those of its settings that need them."""
+        super()._apply_preset()
+        if self.backbone == "lora" or not self.lexicon:  # The preset's low rates are there to keep the lexicon.
+            self.set_defaults(sense_learning_rate=self.learning_rate, gate_learning_rate=self.learning_rate)
+        if self.backbone == "lora" or "sense" not in self.loss_names():
+            self.set_defaults(lexicon=False)
+        if self.backbone != "full" or not self._can_guide:
+            self.set_defaults(guide_weight=0.0)
+        # Both would only cost time.
+        self.ddp_broadcast_buffers = False
+        self.ddp_find_unused_parameters = False
 
     def _check(self) -> None:
         super()._check()
         if self.backbone not in BACKBONE_MODES:
             raise ValueError(f"backbone={self.backbone!r}; use one of {', '.join(BACKBONE_MODES)}")
-        if not self.loss_names() or not set(self.loss_names()) <= set(LOSSES):
+        losses = set(self.loss_names())
+        if not losses or not losses.issubset(LOSSES):
             raise ValueError(f"losses={self.losses!r}; use one or more of {','.join(LOSSES)}")
         self._check_positive("lora_rank", "max_eval_pairs", "lm_weight")
-        if self.backbone == "lora" or not self.lexicon:  # The preset's low rates are there to keep the lexicon.
-            for name in set(self.from_preset) & {"sense_learning_rate", "gate_learning_rate"}:
-                setattr(self, name, self.learning_rate)
-        if "lexicon" in self.from_preset and (self.backbone == "lora" or "sense" not in self.loss_names()):
-            self.lexicon = False
         if self.lexicon and self.backbone == "lora":
             raise ValueError("an adapter cannot hold the lexicon; drop --lexicon, or use --backbone full or frozen")
         self._check_not_negative("guide_weight", "source_lm_weight")
-        can_guide = self.lexicon and "context" in self.loss_names()
-        if "guide_weight" in self.from_preset and not (can_guide and self.backbone == "full"):
-            self.guide_weight = 0.0
-        if self.guide_weight and not can_guide:
+        if self.guide_weight and not self._can_guide:
             warnings.warn("guide_weight does nothing without the lexicon and the context loss", stacklevel=5)
             self.guide_weight = 0.0
         self._check_shares("label_smoothing_factor", "alignment_share", "polish_share")
         if self.alignment_share + self.polish_share > 1:
             raise ValueError("alignment_share and polish_share add up to more than 1; lower one of them")
         self._check_best_metric("target_perplexity", "source_perplexity", "context_r1", "sense_r1")
-        self.pair_filter()
-        self.ddp_broadcast_buffers, self.ddp_find_unused_parameters = False, False  # Both would only cost time.
+        self.pair_filter()  # It checks its own settings.

@@ -9,6 +9,9 @@ from transformers import PreTrainedTokenizerBase
 
 from acros_common.data.pairs import Pair
 
+#: The token ids of a source sentence, and those of its translation.
+TokenizedPair = list[list[int]]
+
 
 @dataclass
 class PairStream(IterableDataset):
@@ -18,9 +21,10 @@ class PairStream(IterableDataset):
     tokenizer: PreTrainedTokenizerBase
     seed: int = 0
 
-    def __iter__(self) -> Iterator[list[list[int]]]:
-        chance, pairs = random.Random(self.seed), list(self.pairs)
+    def __iter__(self) -> Iterator[TokenizedPair]:
+        rng = random.Random(self.seed)
+        pairs = list(self.pairs)
         while True:
-            chance.shuffle(pairs)
+            rng.shuffle(pairs)
             for pair in pairs:
                 yield self.tokenizer(list(pair), verbose=False)["input_ids"]

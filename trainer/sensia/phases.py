@@ -4,32 +4,52 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-PHASES = ("alignment", "joint", "polish")
 LOSSES = ("context", "sense", "lm")
-# In the order of LOSSES: at the start, after alignment, and after the joint phase.
-WEIGHTS = ((0.45, 0.55, 0.02), (0.40, 0.40, 0.20), (0.15, 0.15, 0.70))
-TEMPERATURES = ((0.07, 0.05), (0.04, 0.03), (0.04, 0.03))
 
 
 class Phase(NamedTuple):
+    """The objective at one point of a run: each loss's weight, and each InfoNCE loss's temperature."""
+
     name: str
-    weights: dict[str, float]  # They sum to 1.
+    weights: dict[str, float]
     temperatures: dict[str, float]
+
+
+# Each phase starts with its own values, and moves along a cosine to the next one's. The last keeps its own.
+PHASE_STARTS = (
+    Phase("alignment", {"context": 0.45, "sense": 0.55, "lm": 0.02}, {"context": 0.07, "sense": 0.05}),
+    Phase("joint", {"context": 0.40, "sense": 0.40, "lm": 0.20}, {"context": 0.04, "sense": 0.03}),
+    Phase("polish", {"context": 0.15, "sense": 0.15, "lm": 0.70}, {"context": 0.04, "sense": 0.03}),
+)
+PHASES = tuple(phase.name for phase in PHASE_STARTS)
 
 
 def phase_at(
     progress: float, alignment_share: float, polish_share: float, losses: Sequence[str] = LOSSES, lm_weight: float = 1.0
 ) -> Phase:
-    """`progress` is the share of steps done. A loss that is not in `losses` gets no weight."""
-    starts = (0.0, alignment_share, round(1 - polish_share, 12), math.inf)
-    index = max(i for i in range(len(PHASES)) if progress >= starts[i])
-    moved = (1 - math.cos(math.pi * (progress - starts[index]) / (starts[index + 1] - starts[index]))) / 2
+    """Return the phase after the share `progress` of a run's steps, with weights that sum to 1.
 
-    def between(stops: Sequence[Sequence[float]]) -> dict[str, float]:
-        start, end = stops[index], stops[min(index + 1, len(stops) - 1)]
-        return {name: a + moved * (b - a) for name, a, b in zip(LOSSES, start, end, strict=False)}
+    Args:
+        progress: From 0 to 1.
+        alignment_share: The first phase's share of the steps.
+        polish_share: The last phase's share.
+        losses: The losses in use. Any other gets no weight.
+        lm_weight: Multiplies the next-token loss's weight, before the weights are normalised.
+    """
+    boundaries = (0.0, alignment_share, round(1 - polish_share, 12), math.inf)
+    index = max(index for index in range(len(PHASES)) if progress >= boundaries[index])
+    current = PHASE_STARTS[index]
+    following = PHASE_STARTS[min(index + 1, len(PHASES) - 1)]
+    angle = math.pi * (progress - boundaries[index]) / (boundaries[index + 1] - boundaries[index])
+    moved = (1 - math.cos(angle)) / 2
 
-    weights = {name: weight * (name in losses) for name, weight in between(WEIGHTS).items()}
+    weights = _interpolate(current.weights, following.weights, moved)
+    weights = {name: weight if name in losses else 0.0 for name, weight in weights.items()}
     weights["lm"] *= lm_weight
     total = sum(weights.values())
-    return Phase(PHASES[index], {name: weight / total for name, weight in weights.items()}, between(TEMPERATURES))
+    weights = {name: weight / total for name, weight in weights.items()}
+    return Phase(current.name, weights, _interpolate(current.temperatures, following.temperatures, moved))
+
+
+def _interpolate(start: dict[str, float], end: dict[str, float], moved: float) -> dict[str, float]:
+    return {name: start[name] + moved * (end[name] - start[name]) for name in start}

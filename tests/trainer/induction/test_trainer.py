@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 import modeling_acros
 from acros.trainer import InductionArguments, InductionTrainer
-from acros.trainer.collators import collate_rows
+from acros.trainer.induction.collator import collate_rows
 from acros_common.models import losses
 from support.callbacks import At, kill
 from support.plain import plain_loss

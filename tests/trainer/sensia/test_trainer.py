@@ -11,9 +11,9 @@ from transformers import AutoModelForCausalLM
 from acros.adapters import merge_adapter
 from acros.loading import load_model
 from acros.senses.words import whole_words
-from acros.trainer import SensiaArguments, SensiaTrainer, collators
-from acros.trainer.collators import collate_pairs
-from acros.trainer.sensia import lexicon
+from acros.trainer import SensiaArguments, SensiaTrainer
+from acros.trainer.sensia import lexicon, shared_rows
+from acros.trainer.sensia.collator import collate_pairs
 from acros.trainer.sensia.losses import info_nce
 from acros.trainer.sensia.phases import LOSSES, phase_at
 from support.callbacks import At, kill
@@ -43,7 +43,7 @@ def trained_weights(folder, **options):
 @pytest.mark.parametrize(("family", "mode"), [("llama", "residual"), ("opt-narrow", "residual"), ("neox", "backpack")])
 def test_loss_and_gradients_equal_the_equations_on_each_sentence_alone(tmp_path, monkeypatch, family, mode):
     """The sentences hold token 0, which is also the padding."""
-    monkeypatch.setattr(collators, "SHARED_ROW", 20)
+    monkeypatch.setattr(shared_rows, "SHARED_ROW", 20)
     as_in_the_paper = {"lm_weight": 1, "source_lm_weight": 0, "predict_end": False}
     trainer = make_trainer(tmp_path, tiny_acros(family, output_mode=mode), **as_in_the_paper)
     model = trainer.model.eval()
