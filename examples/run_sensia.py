@@ -5,19 +5,25 @@ from pathlib import Path
 
 from acros.cli.adapt import adapt, report
 from acros.cli.induce import induce
-from acros.samples import sample_path
 from acros_common.cli.errors import one_line_errors
+from acros_common.samples import sample_path
 
-START = "runs/example-start"
+START = "runs/example-start"  # An untrained ACROS model, made here unless --model names another.
+
 flags = sys.argv[1:]
 given = {flag.partition("=")[0] for flag in flags}
-sample = {"data": [str(sample_path("sentences.tsv"))], "columns": ["en", "id"], "target_language": "id"}
+needs_start = given.isdisjoint({"--model", "--help", "-h"})
+
+defaults: dict[str, object] = {"model": START, "output_dir": "runs/example-id"}
+if "--data" not in given:
+    defaults.update(data=[str(sample_path("sentences.tsv"))], columns=["en", "id"], target_language="id")
 
 with one_line_errors("run_sensia.py"):
-    if not given & {"--model", "--help", "-h"} and not Path(START, "config.json").exists():
+    if needs_start and not Path(START, "config.json").exists():
         induce(["--init_only"], data=str(sample_path("prose.txt")), output_dir=START)
-    trainer = adapt(flags, model=START, output_dir="runs/example-id", **({} if "--data" in given else sample))
+    trainer = adapt(flags, **defaults)
 
-if trainer:
+if trainer is not None:  # Only the main process reports, and a dry run has nothing to report.
     print(report(trainer))
-    print("\nFor a real run:\n  acros adapt --model runs/mine --data en.txt id.txt --output_dir runs/mine-id")
+    print("\nFor a real run:")
+    print("  acros adapt --model runs/mine --data en.txt id.txt --output_dir runs/mine-id")

@@ -26,7 +26,9 @@ def pytest_configure(config):
         for name in ("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_MODULES_CACHE"):
             os.environ.pop(name, None)
         os.environ.update(HF_ENDPOINT=hub.url, HF_TOKEN="dummy", HF_HOME=home.name, HF_HUB_DISABLE_XET="1")
-        os.environ.update(NO_PROXY="127.0.0.1", no_proxy="127.0.0.1", OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
+        os.environ.update(NO_PROXY="127.0.0.1", no_proxy="127.0.0.1", OMP_NUM_THREADS="1")
+    if config.option.markexpr not in ("real", "gpu"):  # The quick suite gives the same numbers on every machine.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", TOKENIZERS_PARALLELISM="false")
 
 

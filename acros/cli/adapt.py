@@ -1,8 +1,7 @@
 """Adapt an ACROS model to another language, from sentence pairs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from transformers import set_seed
 
@@ -14,34 +13,42 @@ from acros.trainer.options import option
 from acros_common.cli.options import pairs_from
 from acros_common.cli.parser import Parser
 from acros_common.data.holdout import held_out_items
+from acros_common.data.pairs import Pair, Pairs
 
 
 @dataclass
-class Inputs(TrainingInputs):
+class SensiaInputs(TrainingInputs):
+    """The model and the pairs of `acros adapt`."""
+
     model: str | None = option(None, "An ACROS model's folder or Hub id.")
     data: list[str] | None = option(None, "Two aligned files, source first; or one table, or a Hub dataset's id.")
     eval_data: list[str] | None = option(None, "Held-out pairs. By default, up to 64 are taken out of --data.")
     columns: list[str] | None = option(None, "A table's source and target columns.")
 
 
-def adapt(argv: Sequence[str] | None, **defaults: Any) -> SensiaTrainer | None:
-    """Do what the flags say. Returns the trainer, in the main process and if a model was saved."""
-    parser = Parser((Inputs, SensiaArguments), prog="acros adapt", description=__doc__)
-    parser.set_defaults(**{"output_dir": "runs/sensia", **defaults})
-    inputs, args = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
-    if inputs.model is None or inputs.data is None:
-        raise ValueError("pass --model with an ACROS model, and --data with two aligned files or a table of pairs")
-    if not inputs.dry_run:
-        args.starting_checkpoint()
-    pairs = pairs_from(inputs.data, inputs, split=inputs.split, config_name=inputs.dataset_config)
-    held_out: Any = pairs_from(inputs.eval_data, inputs) if inputs.eval_data else held_out_items(pairs)
-    if not inputs.eval_data and len(held_out) < 2:
-        held_out = None
+def main(argv: Sequence[str]) -> None:
+    """Run `acros adapt`, and print the held-out figures before and after."""
+    trainer = adapt(argv)
+    if trainer is not None:
+        print(report(trainer))
 
-    set_seed(args.seed)
-    model, _ = load_model(inputs.model, inputs.backbone_dtype(args.bf16 and args.backbone != "full"), "cpu")
-    trainer = SensiaTrainer(model, args, train_dataset=pairs, eval_dataset=held_out)
-    trainer.accelerator.print(f"{pairs}: {trainer.filtered}")
+
+def adapt(argv: Sequence[str] | None, **defaults: object) -> SensiaTrainer | None:
+    """Do what the flags in `argv` say. `defaults` are the values of flags that it does not give.
+
+    Returns:
+        The trainer, in the main process and if a model was saved; otherwise None.
+
+    Example:
+        >>> trainer = adapt(["--data", "en.txt", "id.txt"], model="runs/mine", output_dir="runs/mine-id")
+        >>> print(report(trainer))
+    """
+    parser = Parser((SensiaInputs, SensiaArguments), prog="acros adapt", description=__doc__)
+    parser.set_defaults(output_dir="runs/sensia")
+    parser.set_defaults(**defaults)
+    inputs, args = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
+    trainer = _make_trainer(inputs, args)
+    trainer.accelerator.print(f"{trainer.source}: {trainer.filtered}")
     if inputs.dry_run:
         trainer.accelerator.print(dry_run(trainer))
         return None
@@ -50,12 +57,36 @@ def adapt(argv: Sequence[str] | None, **defaults: Any) -> SensiaTrainer | None:
 
 
 def report(trainer: SensiaTrainer) -> str:
+    """Return, as text, a finished run's held-out figures before and after, and where it was saved."""
     results = trainer.run_results()
-    lines = [f"{results['eval_pairs']} held-out pairs, before -> after:"] if trainer.unadapted else []
-    lines += [f"  {name:<28}{was:9.3f} -> {results[f'eval_{name}']:.3f}" for name, was in trainer.unadapted.items()]
-    return "\n".join([*lines, f"saved to {trainer.args.output_dir}"])
+    lines = []
+    if trainer.unadapted:
+        lines.append(f"{results['eval_pairs']} held-out pairs, before -> after:")
+    for name, before in trainer.unadapted.items():
+        after = results[f"eval_{name}"]
+        lines.append(f"  {name:<28}{before:9.3f} -> {after:.3f}")
+    lines.append(f"saved to {trainer.args.output_dir}")
+    return "\n".join(lines)
 
 
-def main(argv: Sequence[str]) -> None:
-    if trainer := adapt(argv):
-        print(report(trainer))
+def _make_trainer(inputs: SensiaInputs, args: SensiaArguments) -> SensiaTrainer:
+    """Flags, pairs and output folder are checked before the model is loaded."""
+    if inputs.model is None or inputs.data is None:
+        raise ValueError("pass --model with an ACROS model, and --data with two aligned files or a table of pairs")
+    if not inputs.dry_run:
+        args.starting_checkpoint()  # It raises if the run would replace another.
+    pairs = pairs_from(inputs.data, inputs, split=inputs.split, config_name=inputs.dataset_config)
+    held_out = _held_out_pairs(pairs, inputs)
+
+    set_seed(args.seed)
+    backbone_is_frozen = args.backbone != "full"  # Trained weights stay in float32.
+    dtype = inputs.backbone_dtype(bool(args.bf16) and backbone_is_frozen)
+    model, _ = load_model(inputs.model, dtype, "cpu")
+    return SensiaTrainer(model, args, train_dataset=pairs, eval_dataset=held_out)
+
+
+def _held_out_pairs(pairs: Pairs, inputs: SensiaInputs) -> Iterable[Pair] | None:
+    if inputs.eval_data:
+        return pairs_from(inputs.eval_data, inputs)
+    held_out = held_out_items(pairs)
+    return held_out if len(held_out) >= 2 else None  # Retrieval takes two.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from transformers import set_seed
 
@@ -15,12 +14,18 @@ from acros_common.cli.options import file_options
 from acros_common.cli.parser import Parser
 from acros_common.data import read_texts
 from acros_common.data.holdout import hold_out
+from acros_common.data.texts import Texts
 from acros_common.hub import hub_options
+from acros_common.json_types import JsonObject
 from modeling_acros import AcrosForCausalLM
+
+BACKPACKS = ("continued", "distilled", "frozen")
 
 
 @dataclass
-class Inputs(TrainingInputs):
+class InductionInputs(TrainingInputs):
+    """The model and the text of `acros induce`."""
+
     model: str = option("HuggingFaceTB/SmolLM2-135M", "A decoder's Hub id or folder, or an ACROS model to train on.")
     data: str | None = option(None, "A txt, JSONL, CSV, TSV or Parquet file, or a Hub dataset's id.")
     eval_data: str | None = option(None, "Held-out text. By default, up to 64 documents are taken out of --data.")
@@ -31,12 +36,30 @@ class Inputs(TrainingInputs):
     init_only: bool = option(False, "Save the pathway as it is before training, to see what training adds.")
 
 
-def induce(argv: Sequence[str] | None, **defaults: Any) -> InductionTrainer | None:
-    """Do what the flags say. Returns the trainer, in the main process and if a model was saved."""
-    parser = Parser((Inputs, InductionArguments), prog="acros induce", description=__doc__)
-    parser.set_defaults(**{"output_dir": "runs/acros", **defaults})
+def main(argv: Sequence[str]) -> None:
+    """Run `acros induce`, and print the run's results."""
+    trainer = induce(argv)
+    if trainer is None:
+        return
+    for name, value in trainer.run_results().items():
+        print(f"{name}: {value:.6g}")
+    print(f"saved to {trainer.args.output_dir}")
+
+
+def induce(argv: Sequence[str] | None, **defaults: object) -> InductionTrainer | None:
+    """Do what the flags in `argv` say. `defaults` are the values of flags that it does not give.
+
+    Returns:
+        The trainer, in the main process and if a model was saved; otherwise None.
+
+    Example:
+        >>> trainer = induce(["--max_steps", "20"], data="corpus.txt", output_dir="runs/mine")
+    """
+    parser = Parser((InductionInputs, InductionArguments), prog="acros induce", description=__doc__)
+    parser.set_defaults(output_dir="runs/acros")
+    parser.set_defaults(**defaults)
     inputs, args = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
-    trainer = _prepare(inputs, args)
+    trainer = _make_trainer(inputs, args)
     if inputs.dry_run:
         trainer.accelerator.print(dry_run(trainer))
         return None
@@ -47,45 +70,60 @@ def induce(argv: Sequence[str] | None, **defaults: Any) -> InductionTrainer | No
     return trainer if trainer.is_world_process_zero() else None
 
 
-def _prepare(inputs: Inputs, args: InductionArguments) -> InductionTrainer:
+def _make_trainer(inputs: InductionInputs, args: InductionArguments) -> InductionTrainer:
     """Flags, text and output folder are checked before the model is loaded."""
     if inputs.data is None:
         raise ValueError("no text to train on; pass --data with a file or a Hub dataset's id")
     dtype = inputs.backbone_dtype(bool(args.bf16))
-    if inputs.backpack not in (None, "continued", "distilled", "frozen"):
-        raise ValueError(f"--backpack {inputs.backpack}; use continued, distilled or frozen")
-    args.train_backbone = args.train_backbone or inputs.backpack in ("continued", "distilled")
-    args.clm_weight = 1.0 if inputs.backpack == "continued" else args.clm_weight
-    if not inputs.dry_run and args.starting_checkpoint() and inputs.init_only:
-        raise ValueError("--init_only would replace the run that --resume_from_checkpoint names; give one of them")
-
-    reading = file_options(inputs)
-    texts = read_texts(inputs.data, split=inputs.split, config_name=inputs.dataset_config, **reading)
-    texts, held_out = (texts, read_texts(inputs.eval_data, **reading)) if inputs.eval_data else hold_out(texts)
+    if inputs.backpack is not None:
+        _set_up_backpack(inputs.backpack, args)
+    if not inputs.dry_run:
+        checkpoint = args.starting_checkpoint()
+        if checkpoint and inputs.init_only:
+            raise ValueError("--init_only would replace the run that --resume_from_checkpoint names; give one of them")
+    texts, held_out = _read_data(inputs.data, inputs)
 
     set_seed(args.seed)
-    model = _load(inputs, dtype)
+    model = _load_model(inputs, dtype)
     return InductionTrainer(model, args, train_dataset=texts, eval_dataset=held_out or None)
 
 
-def _load(inputs: Inputs, dtype: str) -> AcrosForCausalLM:
-    asked = {
-        "num_senses": inputs.num_senses,
-        "sense_intermediate_scale": inputs.sense_intermediate_scale,
-        "output_mode": inputs.backpack and "backpack",
-    }
-    shape: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
+def _set_up_backpack(kind: str, args: InductionArguments) -> None:
+    """These settings define each control, so unlike a preset's, they win over the user's flags."""
+    if kind not in BACKPACKS:
+        raise ValueError(f"--backpack {kind}; use continued, distilled or frozen")
+    if kind != "frozen":
+        args.train_backbone = True
+    if kind == "continued":
+        args.clm_weight = 1.0
+
+
+def _read_data(data: str, inputs: InductionInputs) -> tuple[Texts, Texts | list[str]]:
+    """The training text, and the held-out text."""
+    options = file_options(inputs)
+    texts = read_texts(data, split=inputs.split, config_name=inputs.dataset_config, **options)
+    if inputs.eval_data:
+        return texts, read_texts(inputs.eval_data, **options)
+    return hold_out(texts)
+
+
+def _load_model(inputs: InductionInputs, dtype: str) -> AcrosForCausalLM:
+    """A plain decoder gets a new pathway. An ACROS model must already have the shape that the flags ask for."""
+    shape = _asked_shape(inputs)
     config = read_config(inputs.model)
     if config.model_type != "acros":
         return AcrosForCausalLM.from_backbone(inputs.model, dtype=dtype, **shape, **hub_options(inputs.model))
-    for name, value in shape.items():
-        if (has := getattr(config, name)) != value:
-            raise ValueError(f"{inputs.model} has a pathway with {name}={has}, not {value}; start from its backbone")
+    for name, asked in shape.items():
+        actual = getattr(config, name)
+        if actual != asked:
+            raise ValueError(f"{inputs.model} has a pathway with {name}={actual}, not {asked}; start from its backbone")
     return AcrosForCausalLM.from_pretrained(inputs.model, dtype=dtype, **hub_options(inputs.model))
 
 
-def main(argv: Sequence[str]) -> None:
-    if trainer := induce(argv):
-        for name, value in trainer.run_results().items():
-            print(f"{name}: {value:.6g}")
-        print(f"saved to {trainer.args.output_dir}")
+def _asked_shape(inputs: InductionInputs) -> JsonObject:
+    shape = {
+        "num_senses": inputs.num_senses,
+        "sense_intermediate_scale": inputs.sense_intermediate_scale,
+        "output_mode": "backpack" if inputs.backpack else None,
+    }
+    return {name: value for name, value in shape.items() if value is not None}

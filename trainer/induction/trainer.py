@@ -25,7 +25,7 @@ from acros.trainer.run_length import set_length
 from acros_common.data import read_texts
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import context_length
-from acros_common.models.losses import token_losses
+from acros_common.models.losses import sentence_losses
 from modeling_acros import AcrosForCausalLM, AcrosOutput
 
 CARD_SETTINGS = (
@@ -189,13 +189,15 @@ class InductionTrainer(PathwayTrainer):
         self, model: nn.Module, inputs: dict[str, Tensor], *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the mean loss; each row's summed loss under the model and the teacher (B,2); and its labels' count."""
-        tokens = self._read(model, self._prepare_inputs(inputs))
-        student_losses = token_losses(self.model.logits_of, tokens.student_states, tokens.labels)
-        teacher_losses = token_losses(self.teacher.logits_of, tokens.teacher_states, tokens.labels)
-        losses = torch.stack([student_losses, teacher_losses], 1)  # (N,2)
+        inputs = self._prepare_inputs(inputs)
+        output = _forward(model, inputs)
+        labels = inputs["labels"]
+        scored = labels != IGNORE
+        student = sentence_losses(self.model.logits_of, output["final_states"], labels, scored)
+        teacher = sentence_losses(self.teacher.logits_of, self.teacher.states(inputs, output), labels, scored)
 
-        counts = tokens.mask.sum(1)
-        row_sums = torch.stack([row.sum(0) for row in losses.split(counts.tolist())])
+        row_sums = torch.stack([torch.stack(both, 1).sum(0) for both in zip(student, teacher, strict=True)])
+        counts = scored[:, 1:].sum(1)
         mean_loss = row_sums[:, 0].sum() / counts.sum()
         return mean_loss, row_sums, counts
 
@@ -210,17 +212,15 @@ class InductionTrainer(PathwayTrainer):
         }
 
     def _read(self, model: nn.Module, inputs: dict[str, Tensor]) -> _LabelledTokens:
-        """One pass for teacher and student, without logits."""
-        inputs = dict(inputs)
-        labels = next_token_labels(inputs.pop("labels"))
+        output = _forward(model, inputs)
+        labels = next_token_labels(inputs["labels"])
         mask = labels != IGNORE
-        output = model(**inputs, use_cache=False, output_states=True, logits_to_keep=labels.new_empty(0))
         return _LabelledTokens(
             output=output,
             mask=mask,
             labels=labels[mask],
             teacher_states=self.teacher.states(inputs, output)[mask],
-            student_states=output.final_states[mask],
+            student_states=output["final_states"][mask],
         )
 
     def _logits(self, student_states: Tensor, teacher_states: Tensor) -> tuple[Tensor, Tensor]:
@@ -254,6 +254,13 @@ class _KeepGateOpen(TrainerCallback):
     ) -> None:
         if args.min_gate is not None:
             model.pathway.gate.data.clamp_(min=args.min_gate)
+
+
+def _forward(model: nn.Module, inputs: dict[str, Tensor]) -> AcrosOutput:
+    """One pass, which gives the backbone's states and the student's, and no logits."""
+    inputs = dict(inputs)
+    no_positions = inputs.pop("labels").new_empty(0)
+    return model(**inputs, use_cache=False, output_states=True, logits_to_keep=no_positions)
 
 
 def _check_can_train(model: AcrosForCausalLM, args: InductionArguments) -> None:
