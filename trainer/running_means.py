@@ -20,6 +20,6 @@ class RunningMeans:
 
     def over_all_processes(self, accelerator: Accelerator) -> dict[str, float]:
         """Return each term's mean per item. Every process must call this."""
-        own = [float(value) for value in (self.count, *self.sums.values())]
+        own = [float(self.count)] + [float(value) for value in self.sums.values()]
         count, *totals = accelerator.reduce(torch.tensor(own, device=accelerator.device)).tolist()
         return {name: total / count for name, total in zip(self.sums, totals, strict=True)}
