@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros_common.data.records import read_columns
+from acros_common.data.records import Source, read_columns
 from acros_common.extras import require
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
@@ -62,7 +62,7 @@ LAYOUTS = {
 }
 
 
-def read_questions(source: object, task: str, language: str, **options: Any) -> list[JsonObject]:
+def read_questions(source: Source, task: str, language: str, **options: Any) -> list[JsonObject]:
     """Return the questions of `task` in `language`, with lm-eval's column names.
 
     `source` is the publisher's file, a list of records, or a Hub dataset with lm-eval's configuration and split.

@@ -11,7 +11,7 @@ import torch
 from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros_common.data.records import read_columns
+from acros_common.data.records import Source, read_columns
 from acros_common.extras import require
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
@@ -43,7 +43,7 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Myanmar}"
 WORD = regex.compile(rf"(?V1)[{UNSPACED}]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]+")
 
 
-def read_articles(source: object, language: str, config_name: str | None = None, **options: Any) -> list[Article]:
+def read_articles(source: Source, language: str, config_name: str | None = None, **options: Any) -> list[Article]:
     """Return (text, summary) pairs, from the publisher's file, a list of records or a Hub dataset's test split.
 
     `config_name` is the Hub dataset's, by default XL-Sum's for `language`. `options` are a table's `encoding` and
