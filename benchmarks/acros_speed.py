@@ -9,10 +9,13 @@ import itertools
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from timing import ratios
+from timing import Job, ratios
+from torch import Tensor
+from transformers import PreTrainedModel
 
 import acros
 from acros.trainer import InductionArguments, InductionTrainer
@@ -23,104 +26,173 @@ from acros_common.samples import sample_path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.plain import plain_forward, plain_loss
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data", nargs="?", default=str(sample_path("prose.txt")), help="About 40,000 tokens or more.")
-parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
-parser.add_argument("--rounds", type=int, default=3)
-parser.add_argument("--only", nargs="+", choices=("forward", "generate", "train", "memory"))
-parser.add_argument("--memory_of", nargs=2, metavar=("PATH", "LENGTH"), help=argparse.SUPPRESS)
-flags = parser.parse_args()
-parts = flags.only or ("forward", "generate", "train", "memory")
+PARTS = ("forward", "generate", "train", "memory")
+NEW_TOKENS = 64
 
-model = acros.AcrosForCausalLM.from_backbone(flags.model)
-model.pathway.gate.data.fill_(0.01)
-tokens = itertools.cycle(
-    token for text in acros.read_texts(flags.data) for token in model.tokenizer.encode(text, verbose=False)
-)
+#: Takes a round's number, and returns that round's token ids.
+Batches = Callable[[int], Tensor]
 
 
-def fresh(rows, length):
-    """A round's number to its batch."""
-    return functools.cache(lambda _: torch.tensor(list(itertools.islice(tokens, rows * length))).view(rows, length))
+class Benchmark:
+    """One model and one endless text. Each `report_` method prints a part's figures."""
 
+    def __init__(self, model_name: str, data: str, rounds: int) -> None:
+        self.model = acros.AcrosForCausalLM.from_backbone(model_name)
+        self.model.pathway.gate.data.fill_(0.01)
+        self.rounds = rounds
+        documents = (self.model.tokenizer.encode(text, verbose=False) for text in acros.read_texts(data))
+        self.tokens = itertools.cycle(itertools.chain.from_iterable(documents))
 
-def report(work, jobs, rounds=flags.rounds):
-    print(f"{work}: " + ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios(jobs, rounds).items()), flush=True)
+    @torch.no_grad()
+    def report_forward(self) -> None:
+        """Time one forward pass, at three lengths."""
+        for length, rounds in ((256, 3 * self.rounds), (1024, self.rounds), (2048, self.rounds)):
+            jobs = self._inference_jobs(self._fresh(1, length), _forward, plain_forward)
+            _report(f"forward at {length}", jobs, rounds)
 
-
-def without_table(job):
-    def run(number):
-        table, size = model.sense_table, model.config.sense_table_size
-        model.sense_table, model.config.sense_table_size = type(table)(), 0
-        job(number)
-        model.sense_table, model.config.sense_table_size = table, size
-
-    return run
-
-
-def inference_jobs(ids, call, plain):
-    def ours(number):
-        call(model, ids(number))
-
-    return {
-        "backbone": lambda number: call(model.backbone, ids(number)),
-        "plain": lambda number: plain(ids(number)),
-        "ours, no table": without_table(ours),
-        "ours": ours,
-    }
-
-
-def plain_generate(ids):
-    for _ in range(64):
-        ids = torch.cat([ids, plain_forward(model, ids)[0][:, -1:].argmax(-1)], 1)
-
-
-def sample(which, ids):
-    torch.manual_seed(0)  # Greedy text from a small model loops, which would flatter the table.
-    which.generate(
-        ids, attention_mask=torch.ones_like(ids), max_new_tokens=64, min_new_tokens=64, do_sample=True, pad_token_id=0
-    )
-
-
-def training_jobs(ids):
-    with tempfile.TemporaryDirectory() as folder:
-        trainer = InductionTrainer(model, InductionArguments(folder, preset="paper", bf16=False))
-    model.train()
-    return trainer, {
-        "backbone": torch.no_grad()(lambda number: model.backbone(ids(number), use_cache=False)),
-        "plain": lambda number: plain_loss(model, ids(number), torch.ones_like(ids(number))).backward(),
-        "ours": lambda n: trainer.compute_loss(model, collate_rows([[row] for row in ids(n).tolist()])).backward(),
-    }
-
-
-if flags.memory_of:  # In a process of its own, since a peak never falls.
-    trainer, jobs = training_jobs(fresh(1, int(flags.memory_of[1])))
-    optimizer = trainer.create_optimizer()
-    for step in range(2):
-        jobs[flags.memory_of[0]](step)
-        optimizer.step()
-        optimizer.zero_grad()
-    print(f"{peak_memory(model.device) / 1e9:.2f}")
-    sys.exit()
-
-with torch.no_grad():
-    for length in (256, 1024, 2048) if "forward" in parts else ():
-        jobs = inference_jobs(
-            fresh(1, length), lambda m, ids: m(ids, use_cache=False), lambda ids: plain_forward(model, ids)
-        )
-        report(f"forward at {length}", jobs, flags.rounds * (3 if length == 256 else 1))
-    if "generate" in parts:
-        jobs = inference_jobs(fresh(1, 256), sample, plain_generate)
+    @torch.no_grad()
+    def report_generate(self) -> None:
+        """Time generation, and weigh the sense cache against the KV cache."""
+        jobs = self._inference_jobs(self._fresh(1, 256), _sample, _plain_generate)
         plain = jobs.pop("plain")
-        report("generate 64 after 256", jobs, 2 * flags.rounds)
-        report("the same without a cache, once", {"backbone": jobs["backbone"], "plain": lambda n: n and plain(n)}, 1)
+        _report("generate 64 after 256", jobs, 2 * self.rounds)
+
+        def plain_without_warm_up(number: int) -> None:
+            if number > 0:
+                plain(number)
+
+        _report("the same without a cache, once", {"backbone": jobs["backbone"], "plain": plain_without_warm_up}, 1)
+
         for length in (256, 2048):
-            *layers, ours = model(fresh(1, length)(0), logits_to_keep=1).past_key_values.layers
-            size = ours.keys.nbytes + ours.values.nbytes + ours.senses.nbytes
-            print(f"sense over KV cache at {length}: {size / sum(x.keys.nbytes + x.values.nbytes for x in layers):.2f}")
-if "train" in parts:
-    report("training pass at 4 x 256", training_jobs(fresh(4, 256))[1])
-for path, length in [("plain", 2048), ("ours", 1024), ("ours", 2048), ("ours", 4096)] if "memory" in parts else ():
-    command = [sys.executable, __file__, flags.data, "--model", flags.model, "--memory_of", path, str(length)]
-    peak = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-1]
-    print(f"peak memory training at 1 x {length} with AdamW, {path}: {peak} GB", flush=True)
+            ids = self._fresh(1, length)(0)
+            *backbone_layers, sense_layer = self.model(ids, logits_to_keep=1).past_key_values.layers
+            sense_bytes = sense_layer.keys.nbytes + sense_layer.values.nbytes + sense_layer.senses.nbytes
+            kv_bytes = sum(layer.keys.nbytes + layer.values.nbytes for layer in backbone_layers)
+            print(f"sense over KV cache at {length}: {sense_bytes / kv_bytes:.2f}")
+
+    def report_train(self) -> None:
+        """Time a forward and backward pass against the backbone's forward pass."""
+        jobs = self._training_jobs(self._trainer(), self._fresh(4, 256))
+        _report("training pass at 4 x 256", jobs, self.rounds)
+
+    def training_memory(self, job_name: str, length: int) -> int:
+        """Return this process's peak memory, in bytes, after two optimizer steps of one training job."""
+        trainer = self._trainer()
+        job = self._training_jobs(trainer, self._fresh(1, length))[job_name]
+        optimizer = trainer.create_optimizer()
+        for step in range(2):
+            job(step)
+            optimizer.step()
+            optimizer.zero_grad()
+        return peak_memory(self.model.device)
+
+    def _fresh(self, rows: int, length: int) -> Batches:
+        @functools.cache
+        def batch(number: int) -> Tensor:
+            ids = list(itertools.islice(self.tokens, rows * length))
+            return torch.tensor(ids).view(rows, length)
+
+        return batch
+
+    def _inference_jobs(
+        self,
+        batches: Batches,
+        run: Callable[[PreTrainedModel, Tensor], object],
+        run_plainly: Callable[[PreTrainedModel, Tensor], object],
+    ) -> dict[str, Job]:
+        model = self.model
+
+        def without_table(number: int) -> None:
+            table = model.sense_table
+            size = model.config.sense_table_size
+            model.sense_table = type(table)()
+            model.config.sense_table_size = 0
+            run(model, batches(number))
+            model.sense_table = table
+            model.config.sense_table_size = size
+
+        return {
+            "backbone": lambda number: run(model.backbone, batches(number)),
+            "plain": lambda number: run_plainly(model, batches(number)),
+            "ours, no table": without_table,
+            "ours": lambda number: run(model, batches(number)),
+        }
+
+    def _trainer(self) -> InductionTrainer:
+        with tempfile.TemporaryDirectory() as folder:
+            trainer = InductionTrainer(self.model, InductionArguments(folder, preset="paper", bf16=False))
+        self.model.train()
+        return trainer
+
+    def _training_jobs(self, trainer: InductionTrainer, batches: Batches) -> dict[str, Job]:
+        @torch.no_grad()
+        def backbone(number: int) -> None:
+            _forward(self.model.backbone, batches(number))
+
+        def plain(number: int) -> None:
+            ids = batches(number)
+            plain_loss(self.model, ids, torch.ones_like(ids)).backward()
+
+        def ours(number: int) -> None:
+            rows = [[document] for document in batches(number).tolist()]
+            trainer.compute_loss(self.model, collate_rows(rows)).backward()
+
+        return {"backbone": backbone, "plain": plain, "ours": ours}
+
+
+def _forward(model: PreTrainedModel, ids: Tensor) -> None:
+    model(ids, use_cache=False)
+
+
+def _sample(model: PreTrainedModel, ids: Tensor) -> None:
+    torch.manual_seed(0)  # Greedy text from a small model loops, which would flatter the table.
+    lengths = {"max_new_tokens": NEW_TOKENS, "min_new_tokens": NEW_TOKENS}
+    model.generate(ids, attention_mask=torch.ones_like(ids), do_sample=True, pad_token_id=0, **lengths)
+
+
+def _plain_generate(model: PreTrainedModel, ids: Tensor) -> None:
+    for _ in range(NEW_TOKENS):
+        logits = plain_forward(model, ids)[0]
+        ids = torch.cat([ids, logits[:, -1:].argmax(-1)], 1)
+
+
+def _report(work: str, jobs: dict[str, Job], rounds: int) -> None:
+    figures = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios(jobs, rounds).items())
+    print(f"{work}: {figures}", flush=True)
+
+
+def report_memory(model_name: str, data: str) -> None:
+    """Measure each case's peak memory in a process of its own, since a peak never falls."""
+    for job_name, length in (("plain", 2048), ("ours", 1024), ("ours", 2048), ("ours", 4096)):
+        command = [sys.executable, __file__, data, "--model", model_name, "--memory_of", job_name, str(length)]
+        output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        print(f"peak memory training at 1 x {length} with AdamW, {job_name}: {output.split()[-1]} GB", flush=True)
+
+
+def main() -> None:
+    """Run the parts that the flags name."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", default=str(sample_path("prose.txt")), help="About 40,000 tokens or more.")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--memory_of", nargs=2, metavar=("JOB", "LENGTH"), help=argparse.SUPPRESS)
+    flags = parser.parse_args()
+
+    benchmark = Benchmark(flags.model, flags.data, flags.rounds)
+    if flags.memory_of:
+        job_name, length = flags.memory_of
+        print(f"{benchmark.training_memory(job_name, int(length)) / 1e9:.2f}")
+        return
+    if "forward" in flags.only:
+        benchmark.report_forward()
+    if "generate" in flags.only:
+        benchmark.report_generate()
+    if "train" in flags.only:
+        benchmark.report_train()
+    if "memory" in flags.only:
+        report_memory(flags.model, flags.data)
+
+
+if __name__ == "__main__":
+    main()
