@@ -59,7 +59,8 @@ def adapt(folder, backbone="lora", **options):
 @pytest.mark.parametrize("shards", ["50GB", "100KB"])
 def test_a_full_disk_leaves_the_previous_model(tmp_path, shards):
     tiny_acros().save_pretrained(tmp_path, max_shard_size=shards)
-    before, newer = contents(tmp_path), tiny_acros("neox", num_senses=8)
+    before = contents(tmp_path)
+    newer = tiny_acros("neox", num_senses=8)
     with disk_full_after(60_000):
         newer.save_pretrained(tmp_path)
     assert contents(tmp_path) == before
@@ -71,7 +72,8 @@ def test_a_full_disk_leaves_the_previous_model(tmp_path, shards):
 def test_a_kill_leaves_the_previous_model(tmp_path):
     older, newer = tiny_acros(), tiny_acros("neox")
     older.save_pretrained(tmp_path)
-    type(newer).render_card, render = lambda config: os.kill(os.getpid(), signal.SIGKILL), type(newer).render_card
+    render = type(newer).render_card
+    type(newer).render_card = lambda config: os.kill(os.getpid(), signal.SIGKILL)
     child = multiprocessing.get_context("fork").Process(target=newer.save_pretrained, args=[tmp_path])
     child.start()
     type(newer).render_card = render
@@ -118,7 +120,8 @@ def test_a_checkpoint_that_a_killed_save_had_set_aside_resumes(tmp_path):
     expected = (tmp_path / "model.safetensors").read_bytes()
     shutil.rmtree(tmp_path / "checkpoint-2")
     (tmp_path / "checkpoint-1").rename(tmp_path / "_replaced-checkpoint-1")
-    (tmp_path / "checkpoint-1").mkdir(), (tmp_path / "model.safetensors").unlink()
+    (tmp_path / "checkpoint-1").mkdir()
+    (tmp_path / "model.safetensors").unlink()
     induce(tmp_path, save_steps=1, resume_from_checkpoint="last")
     assert (tmp_path / "model.safetensors").read_bytes() == expected
 
@@ -142,7 +145,8 @@ def induce_afresh(folder, **options):
 def test_a_run_from_before_a_setting_existed_resumes_without_it(tmp_path, run, name, was):
     run(tmp_path, save_steps=1)
     assert saved_run(tmp_path)["settings"][name] != was
-    config = saved_config(earlier := tmp_path / "checkpoint-1")
+    earlier = tmp_path / "checkpoint-1"
+    config = saved_config(earlier)
     del config["training_runs"][-1]["settings"][name]
     config_file(earlier).write_text(json.dumps(config))
     run(tmp_path, resume_from_checkpoint=str(earlier))
@@ -185,7 +189,8 @@ def test_a_refused_push_leaves_the_files_and_says_how_to_retry(tmp_path, hub):
 def test_without_the_network_what_is_cached_works_and_the_rest_is_named(hub, monkeypatch, capsys):
     tiny_acros().push_to_hub("me/cached")
     tiny_vector().push_to_hub("me/cached-vector")
-    load_model("me/cached"), langfir.SteeringVector.from_pretrained("me/cached-vector")
+    load_model("me/cached")
+    langfir.SteeringVector.from_pretrained("me/cached-vector")
     monkeypatch.setattr(hub, "verify_request", lambda *request: False)  # It hangs up on everyone.
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     assert load_model("me/cached")[0].config.num_senses == 4

@@ -4,19 +4,15 @@ import torch.nn.functional as F
 
 from acros import AcrosForCausalLM
 from acros.senses.geometry import mean_over_pairs, sense_cosines
-from acros.trainer import InductionArguments, InductionTrainer
-from acros.trainer.dry_run import dry_run
-from support.tiny import VOCABULARY, prose, random_ids, tiny_acros, tiny_backbone, tiny_tokenizer
-
-
-def trainer_of(model, folder, **options):
-    args = InductionArguments(str(folder), max_length=32, **options)
-    return InductionTrainer(model, args, train_dataset=prose(), processing_class=tiny_tokenizer())
+from acros.trainer import InductionArguments
+from support.induction import trainer_of
+from support.tiny import VOCABULARY, tiny_acros, tiny_backbone
 
 
 def planted_backbone(family):
     """Eight groups of similar tokens, hidden under one large direction that varies at random."""
-    backbone, groups = tiny_backbone(family), torch.arange(VOCABULARY) % 8
+    backbone = tiny_backbone(family)
+    groups = torch.arange(VOCABULARY) % 8
     width = backbone.get_input_embeddings().weight.shape[1]
     rows = torch.randn(8, width)[groups] + 0.3 * torch.randn(VOCABULARY, width)
     rows = 0.1 * (rows + 3 * torch.randn(VOCABULARY, 1) * torch.randn(width) + 2 * torch.randn(width))
@@ -49,39 +45,3 @@ def test_a_trained_pathway_and_the_paper_preset_are_left_as_they_are(gate, prese
 def test_a_network_that_cannot_hold_the_embeddings_starts_at_random(options, tmp_path):
     with pytest.warns(UserWarning, match="start at random"):
         assert trainer_of(tiny_acros(gate=0, **options), tmp_path).run_settings()["sense_init"] == "random"
-
-
-def test_each_part_has_its_own_learning_rate(tmp_path):
-    trainer = trainer_of(tiny_acros(), tmp_path, learning_rate=1.0, sense_learning_rate=2.0, gate_learning_rate=3.0)
-    rates = [(p, group["lr"]) for group in trainer.create_optimizer().param_groups for p in group["params"]]
-    for name, parameter in trainer.model.pathway.named_parameters():
-        expected = {"contextualization": 1, "sense_network": 2, "gate": 3}[name.split(".")[0]]
-        assert [rate for other, rate in rates if other is parameter] == [expected]
-
-
-def test_the_quick_preset_slows_down_for_large_states_and_few_senses(tmp_path):
-    def started(size, **options):
-        backbone = tiny_backbone()
-        backbone.model.norm.weight.data.fill_(size)
-        return trainer_of(AcrosForCausalLM.from_backbone(backbone, 8), tmp_path, **options)
-
-    usual, large, given = started(1), started(200), started(200, learning_rate=0.5, sense_learning_rate=0.25)
-    assert (usual.args.learning_rate, usual.args.sense_learning_rate, usual.args.min_gate) == (1e-3, 2.5e-6, 0.005)
-    assert (given.args.learning_rate, given.args.sense_learning_rate) == (0.5, 0.25)
-    assert large.args.learning_rate < 2e-4
-    weights = large.model(random_ids(1, 16), output_senses=True).sense_weights[0, :, -1]
-    assert weights.amax(-1).mean() < 0.9
-
-
-def test_the_gate_never_falls_below_its_floor(tmp_path):
-    options = {"max_steps": 8, "gate_learning_rate": 0.05, "clm_weight": 0, "save_strategy": "no", "logging_steps": 1}
-    trainer = trainer_of(tiny_acros(gate=0), tmp_path, **options)
-    trainer.train()
-    assert min(log["gate"] for log in trainer.state.log_history if "gate" in log) == pytest.approx(0.005)
-
-
-def test_a_dry_run_takes_a_few_steps_and_saves_nothing(tmp_path):
-    trainer = trainer_of(tiny_acros(), tmp_path, max_steps=1000, save_steps=1)
-    estimate = dry_run(trainer)
-    assert (trainer.state.global_step, estimate.steps, list(tmp_path.iterdir())) == (4, 1000, [])
-    assert estimate.seconds_a_step > 0 and estimate.peak_bytes > 1e8

@@ -1,6 +1,4 @@
-import dataclasses
 import json
-import math
 
 import pytest
 import torch
@@ -10,34 +8,13 @@ from transformers import AutoModelForCausalLM
 
 from acros.adapters import merge_adapter
 from acros.loading import load_model
-from acros.senses.words import whole_words
-from acros.trainer import SensiaArguments, SensiaTrainer
-from acros.trainer.sensia import lexicon, shared_rows
+from acros.trainer.sensia import shared_rows
 from acros.trainer.sensia.collator import collate_pairs
-from acros.trainer.sensia.losses import info_nce
-from acros.trainer.sensia.phases import LOSSES, phase_at
 from support.callbacks import At, kill
 from support.paths import FIXTURES
 from support.plain import plain_sentence_vectors
-from support.tiny import random_ids, sentences, tiny_acros, tiny_backbone, tiny_tokenizer
-
-PAIRS = [(a[: 20 + 2 * n], b[: 44 - n]) for n, (a, b) in enumerate(zip(sentences("en"), sentences("id"), strict=True))]
-
-
-def make_trainer(folder, model=None, pairs=PAIRS, held_out=None, callbacks=None, **options):
-    defaults = {"max_steps": 6, "per_device_train_batch_size": 4, "warmup_steps": 0, "disable_tqdm": True}
-    args = SensiaArguments(str(folder), **{**defaults, **options})
-    return SensiaTrainer(model or tiny_acros(), args, train_dataset=pairs, eval_dataset=held_out, callbacks=callbacks)
-
-
-def weights(model):
-    return {name: value.clone() for name, value in model.state_dict().items()}
-
-
-def trained_weights(folder, **options):
-    trainer = make_trainer(folder, **options)
-    trainer.train()
-    return weights(trainer.model)
+from support.sensia import PAIRS, make_trainer, trained_weights, weights
+from support.tiny import random_ids, tiny_acros, tiny_backbone, tiny_tokenizer
 
 
 @pytest.mark.parametrize(("family", "mode"), [("llama", "residual"), ("opt-narrow", "residual"), ("neox", "backpack")])
@@ -54,14 +31,15 @@ def test_loss_and_gradients_equal_the_equations_on_each_sentence_alone(tmp_path,
     plain = 0
     for kind, (weight, temperature) in enumerate([(0.45, 0.07), (0.55, 0.05)]):
         source, target = (torch.stack([vectors[kind] for vectors in side]) for side in sides)
-        scores, own = source @ target.T / temperature, torch.arange(3)
+        scores = source @ target.T / temperature
+        own = torch.arange(3)
         plain = plain + weight * (F.cross_entropy(scores, own) + F.cross_entropy(scores.T, own)) / 2
     logits = torch.cat([model(torch.tensor([target])).logits[0, :-1] for _, target in pairs])
     labels = torch.tensor([token for _, target in pairs for token in target[1:]])
     plain = (plain + 0.02 * F.cross_entropy(logits, labels, label_smoothing=0.05)) / 1.02
     assert_close(fast, plain)
-    gradients = (torch.autograd.grad(loss, list(model.parameters())) for loss in (fast, plain))
-    assert_close(*gradients, atol=2e-4, rtol=1e-3)
+    parameters = list(model.parameters())
+    assert_close(torch.autograd.grad(fast, parameters), torch.autograd.grad(plain, parameters), atol=2e-4, rtol=1e-3)
 
 
 def test_the_guide_and_the_source_loss_add_their_equations(tmp_path):
@@ -75,7 +53,8 @@ def test_the_guide_and_the_source_loss_add_their_equations(tmp_path):
     added = added - trainer.compute_loss(model, collate_pairs(pairs))
 
     distances = []
-    for pair in ([torch.tensor(ids) for ids in pair] for pair in pairs):
+    for source, target in pairs:
+        pair = [torch.tensor(source), torch.tensor(target)]
         goal = sum(F.normalize(model.senses_of(ids)[:, trainer.lexicon_sense].sum(0), dim=0) for ids in pair).detach()
         distances += [1 - F.cosine_similarity(plain_sentence_vectors(model, ids)[0], goal, dim=0) for ids in pair]
     logits = torch.cat([model(torch.tensor([source])).logits[0] for source, _ in pairs if source[1:]])
@@ -84,8 +63,8 @@ def test_the_guide_and_the_source_loss_add_their_equations(tmp_path):
     source_lm = F.cross_entropy(logits, labels, reduction="sum") / sum(len(target) - 1 for _, target in pairs)
     plain = (0.45 * 3 * sum(distances) / 6 + 0.02 * 50 * source_lm) / 1.02
     assert_close(added, plain)
-    gradients = (torch.autograd.grad(loss, list(model.parameters())) for loss in (added, plain))
-    assert_close(*gradients, atol=2e-4, rtol=1e-3)
+    parameters = list(model.parameters())
+    assert_close(torch.autograd.grad(added, parameters), torch.autograd.grad(plain, parameters), atol=2e-4, rtol=1e-3)
 
 
 def test_the_source_loss_keeps_the_source_language(tmp_path):
@@ -103,38 +82,12 @@ def test_the_adapted_model_learns_to_end_its_sentences(tmp_path):
         options = {"max_steps": 60, "learning_rate": 1e-2, "predict_end": predict_end}
         trainer = make_trainer(tmp_path / str(predict_end), pairs=pairs, **options)
         trainer.train()
-        model, tokenizer = trainer.model.eval(), trainer.processing_class
+        model = trainer.model.eval()
+        tokenizer = trainer.processing_class
         logits = [model(**tokenizer(text, return_tensors="pt")).logits[0, -1] for pair in pairs for text in pair]
         return torch.stack(logits).softmax(-1)[:, tokenizer.eos_token_id].mean()
 
     assert chance_of_ending(True) > 0.05 and chance_of_ending(False) < 0.001
-
-
-def test_the_guide_is_on_only_where_the_backbone_can_follow_a_lexicon():
-    assert SensiaArguments("unused").guide_weight > 0
-    others = ({"losses": "sense,lm"}, {"lexicon": False}, {"backbone": "frozen"}, {"preset": "paper", "bf16": False})
-    assert not any(SensiaArguments("unused", **options).guide_weight for options in others)
-    with pytest.warns(UserWarning, match="guide_weight does nothing"):
-        assert dataclasses.replace(SensiaArguments("unused"), lexicon=False).guide_weight == 0
-
-
-def test_the_phases_follow_the_papers_schedule():
-    def at(progress, *losses):
-        phase = phase_at(progress, 0.2, 0.5, *losses)
-        return phase.name, pytest.approx([*phase.weights.values(), *phase.temperatures.values()])
-
-    assert at(0) == ("alignment", [0.45 / 1.02, 0.55 / 1.02, 0.02 / 1.02, 0.07, 0.05])
-    assert at(0.2) == ("joint", [0.4, 0.4, 0.2, 0.04, 0.03])
-    assert at(0.35) == ("joint", [0.275, 0.275, 0.45, 0.04, 0.03])
-    assert at(0.5) == ("polish", [0.15, 0.15, 0.7, 0.04, 0.03]) == at(0.99)
-    assert at(0.2, LOSSES, 6) == ("joint", [0.2, 0.2, 0.6, 0.04, 0.03])
-    assert at(0, ["lm"]) == ("alignment", [0, 0, 1, 0.07, 0.05])
-
-
-def test_a_repeated_sentence_is_no_negative():
-    keys = collate_pairs([[[1, 2], [3, 4]], [[1, 2], [5, 6]], [[7, 8], [9, 9]]])["keys"]
-    alike, same = (keys[:, None] == keys).any(-1), torch.ones(3, 1)
-    assert_close(info_nce(same, same, 1.0, alike).item(), (2 * math.log(2) + math.log(3)) / 3)
 
 
 def test_accumulation_averages_its_batches(tmp_path):
@@ -184,51 +137,10 @@ def test_training_aligns_the_pairs_and_logs_each_part(tmp_path):
     assert "unadapted_sense_r1" in card and "eval_source_perplexity" in card and "kept 20 of 20" in card
 
 
-@pytest.mark.parametrize("family", ["llama", "opt-narrow"])
-def test_the_lexicon_alone_finds_unseen_translations_and_changes_one_sense(tmp_path, family):
-    """The made-up language swaps each of 12 words for another."""
-    words = list(whole_words(tiny_tokenizer()).values())[:24]
-    rows = [random_ids(8, seed=seed, high=13).tolist() for seed in range(340)]
-    pairs = [tuple("".join(f" {words[shift + i - 1]}" for i in [1, *row]) for shift in (0, 12)) for row in rows]
-    trainer = make_trainer(tmp_path, tiny_acros(family), pairs[40:])
-    tokens = torch.arange(50)
-    before, senses = trainer.evaluate(pairs[:40]), trainer.model.senses_of(tokens)
-    trainer.start_lexicon()
-    assert before["eval_sense_r1"] < 0.2 and trainer.evaluate(pairs[:40])["eval_sense_r1"] > 0.7
-    changed = (trainer.model.senses_of(tokens) != senses).any(-1).any(0)
-    assert changed.nonzero().flatten().tolist() == [trainer.lexicon_sense]
-
-
-def test_turning_the_lexicon_keeps_its_cosines_and_nears_the_embeddings(tmp_path, monkeypatch):
-    tokens = torch.tensor([token for source, _ in PAIRS for token in tiny_tokenizer()(source)["input_ids"]]).unique()
-
-    def entries():
-        trainer = make_trainer(tmp_path)
-        trainer.start_lexicon()
-        return F.normalize(trainer.model.senses_of(tokens)[:, trainer.lexicon_sense], dim=-1)
-
-    turned, embeddings = entries(), F.normalize(tiny_acros().get_input_embeddings()(tokens), dim=-1)
-    monkeypatch.setattr(lexicon, "_towards_embeddings", lambda *given: torch.eye(given[-1].shape[1]))
-    unturned = entries()
-    assert_close(turned @ turned.T, unturned @ unturned.T, atol=1e-4, rtol=0)
-    assert (turned * embeddings).sum(-1).mean() > (unturned * embeddings).sum(-1).mean() + 0.2
-
-
-def test_a_second_run_reuses_the_lexicons_sense_and_the_controls_have_none(tmp_path):
-    first = make_trainer(tmp_path / "a", max_steps=1)
-    first.train()
-    second = make_trainer(tmp_path / "b", first.model, max_steps=1)
-    second.train()
-    assert first.lexicon_sense == second.lexicon_sense is not None
-    others = ({"losses": "context,lm"}, {"backbone": "lora"}, {"preset": "paper", "bf16": False})
-    assert not any(SensiaArguments("unused", **options).lexicon for options in others)
-
-
 def test_a_format_1_adapter_still_gives_its_logits():
-    fixtures = FIXTURES
-    expected = json.loads((fixtures / "adapter-v1/expected.json").read_text())
+    expected = json.loads((FIXTURES / "adapter-v1/expected.json").read_text())
     model = merge_adapter(
-        AutoModelForCausalLM.from_pretrained(fixtures / "checkpoint-v1"), str(fixtures / "adapter-v1")
+        AutoModelForCausalLM.from_pretrained(FIXTURES / "checkpoint-v1"), str(FIXTURES / "adapter-v1")
     )
     assert_close(model(torch.tensor(expected["input_ids"])).logits, torch.tensor(expected["logits"]))
 
@@ -239,30 +151,11 @@ def test_a_lora_run_saves_a_small_adapter_that_merges(tmp_path, acros_folder):
     trainer.train()
     size = (tmp_path / "adapter_model.safetensors").stat().st_size
     assert size < (acros_folder / "model.safetensors").stat().st_size / 5
-    ids, merged = random_ids(2, 7), load_model(str(tmp_path))[0]
+    ids = random_ids(2, 7)
+    merged, _ = load_model(str(tmp_path))
     assert_close(merged(ids).logits, trainer.model(ids).logits, atol=1e-3, rtol=1e-3)
     assert not torch.allclose(merged(ids).logits, load_model(str(acros_folder))[0](ids).logits, atol=0.1)
     assert [run["kind"] for run in merged.config.training_runs] == ["sensia"]
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"backbone": "half"}, "full, lora, frozen"),
-        ({"losses": "context,words"}, "context,sense,lm"),
-        ({"backbone": "lora", "lexicon": True}, "cannot hold the lexicon"),
-        ({"guide_weight": -1}, "guide_weight=-1; use 0 or more"),
-        ({"source_lm_weight": math.nan}, "source_lm_weight=nan"),
-        ({"alignment_share": 0.6}, "more than 1"),
-        ({"per_device_train_batch_size": 1}, "no negatives"),
-        ({"language_id": "lid.ftz"}, "target_language"),
-        ({"target_language": "Indonesian"}, "not a language code"),
-        ({"held_out": PAIRS[:1]}, "2 held-out pairs"),
-    ],
-)
-def test_bad_settings_are_refused(tmp_path, options, message):
-    with pytest.raises(ValueError, match=message):
-        make_trainer(tmp_path, **options)
 
 
 def test_a_plain_decoder_is_refused(tmp_path):
