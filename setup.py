@@ -46,6 +46,7 @@ setup(
         "huggingface-hub",
         "datasets",
         "accelerate",
+        "ijson>=3.5",
         "jinja2",
         "langcodes>=3.5.1",
         "numpy",

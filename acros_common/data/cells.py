@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from acros_common.data import files
+from acros_common.data.files import NumberedLine
 
-NumberedLine = tuple[int, str]
 NumberedCells = tuple[int, list[str]]
 
 DELIMITERS = ("\t", ",", ";", "|")

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-Record = tuple[int, object]  # a line or row number, from 1, and the JSON-like value there
+Record = tuple[int, object]  # a line, row or item number, from 1, and the JSON-like value there
 _NAMES_SHOWN = 20
 
 
 class Row(NamedTuple):
-    """The wanted values of one row, and the line on which it starts (in Parquet, its row number), from 1."""
+    """The wanted values of one row, and its first line (in Parquet or a JSON array, its own number), from 1."""
 
     line: int
     values: tuple[Any, ...]  # as in a `JsonObject`, each is checked where it is used

@@ -5,16 +5,9 @@ import re
 from collections.abc import Iterator
 
 from acros_common.data import files
-from acros_common.data.cells import (
-    NumberedCells,
-    NumberedLine,
-    is_comment,
-    parse_delimiter,
-    split_rows,
-    split_tabs,
-    trim,
-)
+from acros_common.data.cells import NumberedCells, is_comment, parse_delimiter, split_rows, split_tabs, trim
 from acros_common.data.columns import Columns, Row, pick
+from acros_common.data.files import NumberedLine
 from acros_common.data.header import HEAD_LINES, Header, HeaderSearch
 
 TITLE_LINES = 3  # how many lines a title may take where no header marks its end
@@ -29,7 +22,7 @@ def read_delimited(
     """Stream `columns` from a CSV or TSV file. `read_rows` describes the arguments."""
     if delimiter is not None:
         delimiter = parse_delimiter(delimiter)
-    numbered = enumerate(files.read_lines(path, encoding=encoding, keep_blank=True), 1)
+    numbered = files.read_numbered_lines(path, encoding)
     lines = itertools.dropwhile(lambda line: not line[1].strip(), numbered)
     head = list(itertools.islice(lines, HEAD_LINES + 1))
     if not head:
@@ -62,7 +55,7 @@ def read_delimited(
 def read_tsv_cells(path: files.StrPath) -> Iterator[NumberedCells]:
     """Stream all cells of a TSV file whose columns have neither names nor a known number. A title is skipped."""
     in_title = True
-    for number, text in enumerate(files.read_lines(path, keep_blank=True), 1):
+    for number, text in files.read_numbered_lines(path, encoding=None):
         if not text.strip():
             continue
         in_title = in_title and number <= TITLE_LINES and "\t" not in text.strip()

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from acros_common.data import files
-from acros_common.data.cells import DELIMITERS, NO_DELIMITER, NumberedLine, is_comment, split_line, split_rows, trim
+from acros_common.data.cells import DELIMITERS, NO_DELIMITER, is_comment, split_line, split_rows, trim
 from acros_common.data.columns import Columns
+from acros_common.data.files import NumberedLine
 
 HEAD_LINES = 50  # how far down the header may be
 

@@ -1,114 +1,102 @@
-"""Streaming the values of a JSON array or of JSON Lines. Both turn up under either extension.
-
-The standard library parses each value. ijson would need no window, but it gives no line numbers, refuses the NaN
-that Python writes, and silently turns half of a surrogate pair into another character.
-"""
+"""Streaming JSON Lines, a JSON array, or values one after another. Each turns up under either extension."""
 
 import json
 import re
 from collections.abc import Iterator
 
+import ijson
+
 from acros_common.data import files
 from acros_common.data.columns import Record
 
-_SPACE = re.compile(r"[ \t\n\ufeff]+")
-_DECODER = json.JSONDecoder()
-_MARGIN = 16  # a number, literal or escape this near the end of the window may continue beyond it
+Event = tuple[str, object]  # ijson's kind and value
+
+CHUNK_CHARS = 1 << 16
+MAX_DEPTH = 1000  # ijson's memory grows with the square of the depth
+_ARRAY = re.compile(r"\[")
+_ARRAY_OF_ROWS = re.compile(r"\[\s*[\[\]{]")
+_FIRST_HALF_ALONE = re.compile(r"\\ud[89ab]..([^\\]|\\[^u]|\\u[^d]|\\ud[^c-f])", re.IGNORECASE)
+_PAIR_CHARS = len(r"\ud83d\ude00")
 
 
 def read_json_values(path: files.StrPath, encoding: str | None, *, list_rows: bool) -> Iterator[Record]:
-    """Yield each top-level value, or each item of a top-level array, with the line on which it starts.
+    """Yield each value of JSON Lines with its line's number, or each item of other JSON with its own number.
 
     With `list_rows`, a top-level array of plain values is one row rather than a list of rows.
     """
-    window = _Window(path, encoding)
-    while window.peek():
-        if window.peek() != "[":
-            yield window.take_value()
+    if is_json_lines(path, encoding, list_rows=list_rows):
+        return _read_json_lines(path, encoding)
+    return _read_items(path, encoding, _is_array(path, encoding, list_rows))
+
+
+def is_json_lines(path: files.StrPath, encoding: str | None, *, list_rows: bool) -> bool:
+    """Return whether a JSON file's first line is one whole record. `list_rows` is as in `read_json_values`."""
+    if _is_array(path, encoding, list_rows):
+        return False
+    first_line = next(files.read_lines(path, encoding=encoding), "null")  # an empty file is JSON Lines
+    try:
+        json.loads(first_line)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _is_array(path: files.StrPath, encoding: str | None, list_rows: bool) -> bool:
+    opening = _ARRAY_OF_ROWS if list_rows else _ARRAY
+    return bool(opening.match(files.read_start(path, encoding)))
+
+
+def _read_json_lines(path: files.StrPath, encoding: str | None) -> Iterator[Record]:
+    for number, line in files.read_numbered_lines(path, encoding):
+        if not line.strip():
             continue
-        window.position += 1
-        if list_rows and window.peek() not in "{[]":
-            yield window.line, [value for _, value in _take_items(window)]
-        else:
-            yield from _take_items(window)
+        try:
+            yield number, json.loads(line)
+        except (json.JSONDecodeError, RecursionError) as error:
+            cause = str(error).replace("line 1 ", "")
+            raise ValueError(f"{path}, line {number}: invalid JSON ({cause}); write one whole record a line") from None
 
 
-class _Window:
-    """The part of a file that is being parsed, which holds little more than one value."""
-
-    def __init__(self, path: files.StrPath, encoding: str | None) -> None:
-        self.path = path
-        self.pieces = files.read_pieces(path, encoding, files.CHUNK_BYTES)
-        self.text = ""
-        self.position = 0
-        self.line = 1
-
-    def peek(self) -> str:
-        """Skip white space and return the next character, or "" at the end of the file."""
-        while True:
-            space = _SPACE.match(self.text, self.position)
-            if space:
-                self._advance(space.end())
-            if self.position < len(self.text) or not self._extend():
-                return self.text[self.position : self.position + 1]
-
-    def take_value(self) -> Record:
-        """Parse the value that starts at the position, reading on until it is whole."""
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self.text, self.position)
-            except json.JSONDecodeError as error:
-                is_cut = error.msg.startswith("Unterminated string") or error.pos + _MARGIN > len(self.text)
-                if is_cut and self._extend():
-                    continue
-                near = self.text[max(self.position, error.pos - 20) : error.pos + 20]
-                cause = error.msg.removesuffix(" at").removesuffix(" starting")
-                raise self.error(f"invalid JSON ({cause} near {near!r}); repair or remove this record") from None
-            except RecursionError:
-                raise self.error("this JSON is nested too deeply; write one flat object a record") from None
-            if end + _MARGIN <= len(self.text) or not self._extend():
-                line = self.line
-                self._advance(end)
-                return line, value
-
-    def error(self, problem: str) -> ValueError:
-        """Return the error for a problem on the current line."""
-        return ValueError(f"{self.path}, line {self.line}: {problem}")
-
-    def _advance(self, end: int) -> None:
-        self.line += self.text.count("\n", self.position, end)
-        self.position = end
-
-    def _extend(self) -> bool:
-        """Double the unread text, which keeps re-parsing linear. Return False at the end of the file."""
-        unread = self.text[self.position :]
-        room = files.MAX_CHARS + _MARGIN - len(unread)
-        if room < 0:
-            raise self.error(f"this record is over {files.MAX_CHARS:,} characters long; split it into shorter ones")
-        wanted = min(len(unread) + files.CHUNK_BYTES, room)
-        added = []
-        for piece in self.pieces:
-            added.append(piece)
-            wanted -= len(piece)
-            if wanted < 0:
-                break
-        if added:
-            self.text = unread + "".join(added)
-            self.position = 0
-        return bool(added)
+def _read_items(path: files.StrPath, encoding: str | None, is_array: bool) -> Iterator[Record]:
+    source = ijson.from_iter(_utf8_chunks(path, encoding))
+    events = ijson.basic_parse(source, multiple_values=True, use_float=True)
+    items = ijson.items(ijson.parse(_check_nesting(events, is_array)), "item" if is_array else "")
+    number = 0
+    try:
+        for number, item in enumerate(items, 1):
+            yield number, item
+    except (ijson.JSONError, UnicodeDecodeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ValueError(
+            f"{path}, item {number + 1}: invalid JSON ({cause}); repair the file if it is damaged or cut short, "
+            "or save it as JSON Lines if it holds NaN, Infinity or an integer beyond 64 bits"
+        ) from None
 
 
-def _take_items(window: _Window) -> Iterator[Record]:
-    """Yield the items of the array that has just been opened, and close it."""
-    following = window.peek()
-    while following != "]":
-        if not following:
-            raise window.error("the JSON array has no closing ']', so the file is cut short; fetch or write it again")
-        yield window.take_value()
-        following = window.peek()
-        if following == ",":
-            window.position += 1
-            following = window.peek()
-        elif following not in ("]", ""):
-            raise window.error(f"invalid JSON: expected ',' or ']' but found {following!r}; repair the array")
-    window.position += 1
+def _check_nesting(events: Iterator[Event], is_array: bool) -> Iterator[Event]:
+    """Refuse endless nesting, and a value after an array, which ijson would skip in silence."""
+    depth = 0
+    for kind, value in events:
+        if is_array and depth == 0 and kind != "start_array":
+            raise ijson.JSONError("a value follows the array")
+        if kind in ("start_array", "start_map"):
+            depth += 1
+        elif kind in ("end_array", "end_map"):
+            depth -= 1
+        if depth > MAX_DEPTH:
+            raise ijson.JSONError("nested too deeply")
+        yield kind, value
+
+
+def _utf8_chunks(path: files.StrPath, encoding: str | None) -> Iterator[bytes]:
+    """Yield the text as ijson takes it. Refuse half of a surrogate pair, which it turns into another character."""
+    escapes = ""
+    with files.reading_text(path, encoding) as text:
+        for chunk in iter(lambda: text.read(CHUNK_CHARS), ""):
+            escapes = escapes[-_PAIR_CHARS:] + chunk
+            escapes = escapes.replace("\\\\", "//")  # an escaped backslash starts no escape
+            half = _FIRST_HALF_ALONE.search(escapes)
+            if half:
+                raise ValueError(f"{path}: {half[0][:6]} is half of a character; remove it")
+            yield chunk.encode()
+    yield b"\n"  # or ijson overlooks a last string that never closes

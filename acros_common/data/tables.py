@@ -7,7 +7,7 @@ from typing import Literal
 from acros_common.data import files
 from acros_common.data.columns import Columns, Row, select
 from acros_common.data.delimited import read_delimited
-from acros_common.data.json_values import read_json_values
+from acros_common.data.json_values import is_json_lines, read_json_values
 from acros_common.data.parquet import read_parquet
 
 TableFormat = Literal["delimited", "json", "parquet"]
@@ -21,7 +21,7 @@ _FORMATS: dict[str, TableFormat] = {
     ".ndjson": "json",
     ".parquet": "parquet",
 }
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*\[?\s*"')  # a first key, or a first string in an array
+_JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[\s*\[?\s*"')  # a first key, or a first string in an array
 
 
 def read_rows(
@@ -64,13 +64,24 @@ def read_table(
     path: files.StrPath, columns: Columns, encoding: str | None, delimiter: str | None, comment: str | None = None
 ) -> Iterator[Row]:
     """Stream `columns` from a table with the reader for its format. `read_rows` describes the arguments."""
-    kind = table_format(path)
+    kind = _format_to_read(path, encoding, delimiter)
+    if kind == "delimited":
+        return read_delimited(path, columns, encoding, delimiter, comment)
     if kind == "parquet":
-        return select(read_parquet(path, columns), columns, f"{path}, row")
-    if kind == "json" or (delimiter is None and is_json_like(path, encoding)):
-        values = read_json_values(path, encoding, list_rows=len(columns.required) > 1)
-        return select(values, columns, f"{path}, line")
-    return read_delimited(path, columns, encoding, delimiter, comment)
+        records = read_parquet(path, columns)
+    else:
+        records = read_json_values(path, encoding, list_rows=len(columns.required) > 1)
+    return select(records, columns, table_place(path, columns, encoding, delimiter))
+
+
+def table_place(path: files.StrPath, columns: Columns, encoding: str | None, delimiter: str | None) -> str:
+    """Return what comes before the number of one of `read_table`'s rows in an error, such as "a.csv, line"."""
+    kind = _format_to_read(path, encoding, delimiter)
+    if kind == "parquet":
+        return f"{path}, row"
+    if kind == "json" and not is_json_lines(path, encoding, list_rows=len(columns.required) > 1):
+        return f"{path}, item"
+    return f"{path}, line"
 
 
 def table_format(path: files.StrPath) -> TableFormat | None:
@@ -83,12 +94,14 @@ def table_format(path: files.StrPath) -> TableFormat | None:
 
 def is_json_like(path: files.StrPath, encoding: str | None) -> bool:
     """Return whether a file holds whole records, as JSON and Parquet do, rather than lines of cells."""
+    return _format_to_read(path, encoding, delimiter=None) != "delimited"
+
+
+def _format_to_read(path: files.StrPath, encoding: str | None, delimiter: str | None) -> TableFormat:
+    """Return the `table_format`, or where there is none, the one that the options and the file's start suggest."""
     kind = table_format(path)
     if kind is not None:
-        return kind != "delimited"
-    start = ""
-    for piece in files.read_pieces(path, encoding, files.HEAD_BYTES):
-        start += piece
-        if len(start) >= files.HEAD_BYTES:
-            break
-    return bool(_JSON_START.match(start))
+        return kind
+    if delimiter is None and _JSON_START.match(files.read_start(path, encoding)):
+        return "json"
+    return "delimited"

@@ -10,7 +10,7 @@ from pathlib import Path
 from acros_common.data import files
 from acros_common.data.columns import Columns, Row, select
 from acros_common.data.records import dataset_from
-from acros_common.data.tables import read_table, table_format
+from acros_common.data.tables import read_table, table_format, table_place
 
 TEXT_COLUMNS = ("text", "sentence", "content", "document")
 CHECKED_CHARS = 1_000_000  # how much of a file is read up front, so that a small file's faults all show at once
@@ -94,14 +94,14 @@ def read_texts(
 
 
 def _from_file(path: Path, columns: Columns, encoding: str | None, delimiter: str | None) -> Texts:
-    kind = table_format(path)
     has_table_options = delimiter is not None or not columns.only_column
-    if kind or has_table_options or _holds_json_lines(path, encoding):
+    if table_format(path) or has_table_options or _starts_with_text_record(path, encoding):
         rows = partial(read_table, path, columns, encoding, delimiter)
+        place = table_place(path, columns, encoding, delimiter)
     else:
         rows = partial(_line_rows, path, encoding)
-    unit = "row" if kind == "parquet" else "line"
-    texts = Texts(rows, path.name, f"{path}, {unit}")
+        place = f"{path}, line"
+    texts = Texts(rows, path.name, place)
     for total in itertools.accumulate(map(len, texts)):
         if total > CHECKED_CHARS:
             break
@@ -109,11 +109,11 @@ def _from_file(path: Path, columns: Columns, encoding: str | None, delimiter: st
 
 
 def _line_rows(path: Path, encoding: str | None) -> Iterator[Row]:
-    for number, line in enumerate(files.read_lines(path, encoding=encoding, keep_blank=True), 1):
+    for number, line in files.read_numbered_lines(path, encoding):
         yield Row(number, (line,))
 
 
-def _holds_json_lines(path: Path, encoding: str | None) -> bool:
+def _starts_with_text_record(path: Path, encoding: str | None) -> bool:
     """Catch JSONL under a name such as `shard-00.gz`, whose braces would otherwise be trained on."""
     line = next(files.read_lines(path, encoding=encoding), "")
     if not line.lstrip().startswith("{"):

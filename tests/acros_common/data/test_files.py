@@ -36,6 +36,21 @@ def test_joined_files_lose_their_marks(write):
 
 
 @pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("first", "“一😀")
+def test_the_first_character_does_not_decide_the_encoding(write, codec, first):
+    line = first + " is how this line starts"
+    path = write("a.txt", line.encode(codec))
+    assert list(read_lines(path)) == list(read_lines(path, encoding=codec[:6])) == [line]
+
+
+@pytest.mark.parametrize("position", range(5))
+def test_a_stray_nul_does_not_make_utf16(write, position):
+    text = "Some plain words.\n"
+    with pytest.raises(ValueError, match="line 1: found a NUL"):
+        list(read_lines(write("a.txt", text[:position] + "\0" + text[position + 1 :])))
+
+
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_wide_encodings_without_a_mark(write, codec):
     assert list(read_lines(write("a.txt", "The café\nis open\n".encode(codec)))) == ["The café", "is open"]
 
@@ -44,6 +59,8 @@ def test_unmarked_chinese_utf16_needs_its_name(write):
     path = write("a.txt", "银行批准了贷款\n".encode("utf-16-le"))
     with pytest.raises(ValueError, match="--encoding utf-16-le"):
         list(read_lines(path))
+    with pytest.raises(ValueError, match="--encoding utf-16-le"):
+        list(read_lines(path, encoding="utf-16"))
     assert list(read_lines(path, encoding="utf-16-le")) == ["银行批准了贷款"]
 
 
@@ -51,7 +68,7 @@ def test_unmarked_chinese_utf16_needs_its_name(write):
 @pytest.mark.parametrize("ending", ["\r\n", "\r"])
 def test_windows_1252_is_refused_by_name(write, before, ending):
     path = write("a.txt", (f"plain{ending}" * before + "“café”").encode("cp1252"))
-    with pytest.raises(ValueError, match=rf'a.txt, line {before + 1}: .*--encoding cp1252.*encoding="cp1252"'):
+    with pytest.raises(ValueError, match=r'a.txt: byte 0x93 .*--encoding cp1252.*encoding="cp1252"'):
         list(read_lines(path))
     assert list(read_lines(path, encoding="cp1252"))[-1] == "“café”"
 
@@ -65,7 +82,7 @@ def test_windows_1252_is_refused_by_name(write, before, ending):
         (b"PK\x03\x04rest", "zip archive"),
         (bytes(range(256)), "binary file"),
         (b"fine\n" * 2000 + b"\0\0", "line 2001: found a NUL"),
-        ("é\n".encode() + b"caf\xe9 x\n", "line 2: .*mixes encodings"),
+        ("é\n".encode() + b"caf\xe9 x\n", "byte 0xe9 .*mixes encodings"),
     ],
     ids=["cut", "damaged", "bzip2", "zip", "binary", "late-nul", "mixed"],
 )

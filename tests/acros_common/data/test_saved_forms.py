@@ -70,6 +70,6 @@ def test_windows_1252_is_refused_by_name_and_read_when_named(tmp_path, kind):
     path = save(
         tmp_path, "old.tsv", ["\t".join(header), "\t".join(["café", "thé", "1"][: len(header)])], "cp1252", "\n", 1
     )
-    with pytest.raises(ValueError, match="old.tsv, line 2.*--encoding cp1252"):
+    with pytest.raises(ValueError, match="old.tsv: byte 0xe9.*--encoding cp1252"):
         list(read(path))
     assert "café" in str(list(read(path, encoding="cp1252")))

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acros_common.data import files, read_rows
+from acros_common.data import files, json_values, read_rows
 
 PAIR = [("source", "src"), ("target", "tgt")]
 SIMILARITY = [("word1", "word"), ("word2", "word"), ("score",)]
@@ -63,9 +63,9 @@ def test_json_round_trip(tmp_path_factory, rows, form, chunk):
         "lists": "\n".join(map(json.dumps, rows)),
     }[form]
     path = tmp_path_factory.getbasetemp() / "round.json"
-    path.write_text(" " * 4090 + text)  # past the first read, so that values straddle tiny chunks
+    path.write_text(" " * 4090 + text)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "CHUNK_BYTES", chunk)
+        patch.setattr(json_values, "CHUNK_CHARS", chunk)  # so that escapes straddle chunks
         assert values(path, headerless=True) == rows
 
 
@@ -91,7 +91,7 @@ def test_parquet_round_trip(tmp_path_factory, rows, zipped):
         ("Ratings, 2024\n,,\n\nid|WORD_2|Word 1|score\n\n7|new|old|1.5\n", 6),
         ('sep=:\nword1:word2:score\nold: "new": 1.5\n', 3),
         ('\n{"word1": "old", "word2": "new", "score": "1.5"}\n', 2),
-        ('[\n\n{"word1": "old",\n"word2": "new", "score": "1.5"}]', 3),
+        ('[\n\n{"word1": "old",\n"word2": "new", "score": "1.5"}]', 1),
     ],
 )
 def test_layouts_and_line_numbers(write, text, line):
@@ -142,8 +142,8 @@ def test_ambiguous_or_broken_tables(write, name, text, message):
     assert name in str(error.value) and "\n" not in str(error.value)
 
 
-def test_json_limit_is_for_a_record_not_the_line(write, monkeypatch):
+def test_the_line_limit_spares_an_array(write, monkeypatch):
     monkeypatch.setattr(files, "MAX_CHARS", 100_000)
     assert len(values(write("a.json", json.dumps([{"src": "a" * 50_000, "tgt": "b"}] * 9)))) == 9
     with pytest.raises(ValueError, match="over 100,000 characters"):
-        values(write("a.json", json.dumps([{"src": "a" * 400_000, "tgt": "b"}])))
+        values(write("a.json", json.dumps({"src": "a" * 400_000, "tgt": "b"})))
