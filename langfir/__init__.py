@@ -13,12 +13,15 @@ if not PROGRAM.started_without_a_command():  # `langfir --help` does not wait fo
     from langfir.sae import load_sae
     from langfir.sae.training import train_sae
     from langfir.vector import Feature, SteeringVector
-    from langfir.vector.generation import continue_texts, generate
+    from langfir.vector.completions import Completion, complete, continue_texts
+    from langfir.vector.generation import generate
 
 __all__ = [
+    "Completion",
     "Feature",
     "Setting",
     "SteeringVector",
+    "complete",
     "continue_texts",
     "discover",
     "generate",

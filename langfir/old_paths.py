@@ -8,7 +8,7 @@ OLD_PATHS = {
     "langfir.cache": Moved("langfir.activations.cache"),
     "langfir.calibration": Moved("langfir.discovery.calibration"),
     "langfir.export": Moved("langfir.vector.export"),
-    "langfir.generation": Moved("langfir.vector.generation"),
+    "langfir.generation": Moved("langfir.vector.generation", "langfir.vector.completions"),
     "langfir.hooks": Moved("langfir.vector.hooks"),
     "langfir.language_control": Moved("langfir.benchmark.language_control"),
     "langfir.metrics": Moved("langfir.benchmark.metrics"),

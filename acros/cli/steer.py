@@ -9,7 +9,8 @@ from acros.steering import SELECTORS, choose_edit
 from acros_common.cli.options import positive
 from acros_common.cli.parser import Parser
 from acros_common.models.batching import check_lengths
-from acros_common.models.generation import generate_tokens
+from acros_common.models.generation import generate_rows
+from acros_common.models.tokenizing import decode_continuation, encode_texts
 
 
 def main(argv: Sequence[str]) -> None:
@@ -30,12 +31,12 @@ def main(argv: Sequence[str]) -> None:
         selector=flags.selector,
         occurrence=flags.occurrence,
     )
-    prompt_ids = tokenizer.encode(flags.prompt)
+    (prompt_ids,) = encode_texts(tokenizer, [flags.prompt])
     check_lengths(model, [prompt_ids], flags.max_new_tokens)
 
     def continuation() -> str:
-        (new_tokens,) = generate_tokens(model, tokenizer, [prompt_ids], max_new_tokens=flags.max_new_tokens)
-        return tokenizer.decode(new_tokens)
+        (row,) = generate_rows(model, tokenizer, [prompt_ids], max_new_tokens=flags.max_new_tokens)
+        return decode_continuation(tokenizer, prompt_ids, row.tokens)
 
     print(f"{edit}\nbefore: {continuation()!r}")
     with edit.apply(model):

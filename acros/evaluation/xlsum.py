@@ -16,7 +16,7 @@ from acros_common.extras import require
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
 from acros_common.models.batching import context_length, similar_lengths
-from acros_common.models.generation import generate_tokens
+from acros_common.models.generation import generate_rows
 from acros_common.repetition import ngrams, repetition
 from acros_common.results import Result
 
@@ -85,16 +85,15 @@ def evaluate(
     outputs = [""] * len(articles)
     batches = list(similar_lengths(prompts, TOKENS_A_BATCH))
     for indices in tqdm(batches, "Summaries", disable=not progress, leave=False):
-        new_tokens = generate_tokens(
+        rows = generate_rows(
             model,
             tokenizer,
             [prompts[index] for index in indices],
             max_new_tokens=max_new_tokens,
             num_beams=1,
             use_cache=True,
-            pad_token_id=tokenizer.eos_token_id,
         )
-        summaries = tokenizer.batch_decode(new_tokens, skip_special_tokens=True)
+        summaries = tokenizer.batch_decode([row.tokens for row in rows], skip_special_tokens=True)
         for index, summary in zip(indices, summaries, strict=True):
             outputs[index] = summary.strip()
     return score(articles, outputs)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from transformers import PreTrainedTokenizerBase
 
+from acros_common.models.tokenizing import has_special_tokens
+
 Span = tuple[int, int]  # the characters `text[start:end]`
 
 # Scripts without spaces between words: Thai and Lao, Myanmar, Khmer, Japanese kana, and Chinese characters.
@@ -43,7 +45,8 @@ def find_word(text: str, word: str, occurrence: int = 0) -> Span:
 def tokenize_span(tokenizer: PreTrainedTokenizerBase, text: str, span: Span) -> TokenizedSpan:
     """Return the token ids of `text`, and the positions of the tokens that overlap the characters `span`."""
     span_start, span_end = span
-    encoding = tokenizer(text, return_offsets_mapping=True, verbose=False)
+    is_plain = not has_special_tokens(tokenizer, text)
+    encoding = tokenizer(text, add_special_tokens=is_plain, return_offsets_mapping=True, verbose=False)
     covering = [
         position
         for position, (start, end) in enumerate(encoding["offset_mapping"])

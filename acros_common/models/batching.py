@@ -39,6 +39,11 @@ def context_length(model: PreTrainedModel) -> int | None:
     return getattr(model.config.get_text_config(), "max_position_embeddings", None)
 
 
+def embedded_tokens(model: PreTrainedModel) -> int:
+    """Return how many token ids `model` can read. A tokenizer may have more, such as a pad token added later."""
+    return int(model.config.get_text_config().vocab_size)
+
+
 def check_lengths(model: PreTrainedModel, sequences: Sequence[Sequence[int]], new_tokens: int = 0) -> None:
     """Raise a ValueError if one of `sequences`, with `new_tokens` more, is too long for `model`."""
     longest = max(map(len, sequences), default=0) + new_tokens

@@ -4,44 +4,78 @@ Shapes: B batch, T new tokens.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, StopStringCriteria
 
-from acros_common.models.batching import pad
+from acros_common.json_types import JsonObject
+from acros_common.models.batching import embedded_tokens, pad
 
 #: Options of `generate` for plain greedy decoding, whatever the model's own generation config asks for.
 PLAIN_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 
 
-def generate_tokens(
+class Generated(NamedTuple):
+    """One row of a batch that a model has continued."""
+
+    prompt: int  # its index; `num_return_sequences` gives a prompt several rows
+    tokens: list[int]  # up to and with the one that ended the row, so without padding
+    ended: bool  # by itself, not at the token limit
+
+
+def generate_rows(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
     sequences: Sequence[Sequence[int]],
     *,
     generate: Callable[..., Tensor] | None = None,
     **options: Any,
-) -> Tensor:
-    """Return the tokens that follow each of `sequences`, as one batch: (B,T). Rows that end early are padded.
+) -> list[Generated]:
+    """Return the tokens that follow each of `sequences`, generated as one batch.
 
     Nothing is sampled unless `options`, which go to `model.generate`, say so. `generate` is called in place of
     `model.generate`, with the same keywords: pass one that runs it under hooks.
 
     Example:
-        >>> new_tokens = generate_tokens(model, tokenizer, tokenizer(prompts)["input_ids"], max_new_tokens=20)
-        >>> texts = tokenizer.batch_decode(new_tokens, skip_special_tokens=True)
+        >>> (row,) = generate_rows(model, tokenizer, [prompt_ids], max_new_tokens=20)
+        >>> text = decode_continuation(tokenizer, prompt_ids, row.tokens)
     """
     generate = generate or model.generate
-    options = {"do_sample": False, "pad_token_id": pad_token(tokenizer), **options}
+    options = {
+        "do_sample": bool(getattr(options.get("generation_config"), "do_sample", False)),
+        "pad_token_id": pad_token(model, tokenizer),
+        "tokenizer": tokenizer,
+        **options,
+        "return_dict_in_generate": False,
+    }
     inputs = pad(sequences, model.device, side="left")
     prompt_length = inputs["input_ids"].shape[1]
-    return generate(**inputs, **options)[:, prompt_length:]
+    output = generate(**inputs, **options).cpu()
+    stops = _stops(model, output, prompt_length, options)
+
+    rows_a_prompt = len(output) // len(sequences)
+    rows = []
+    for index, (tokens, stopped) in enumerate(zip(output[:, prompt_length:].tolist(), stops.tolist(), strict=True)):
+        ended = any(stopped)
+        length = stopped.index(True) + 1 if ended else len(tokens)
+        rows.append(Generated(index // rows_a_prompt, tokens[:length], ended))
+    return rows
 
 
-def pad_token(tokenizer: PreTrainedTokenizerBase) -> int | None:
-    """Return the id that fills a finished row: the pad token's, or the EOS token's where there is none."""
-    return tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+def generation_option(model: PreTrainedModel, options: JsonObject, name: str) -> Any:
+    """Return the value that `model.generate(**options)` will use for `name`."""
+    if name in options:
+        return options[name]
+    given = getattr(options.get("generation_config"), name, None)
+    return getattr(model.generation_config, name, None) if given is None else given
+
+
+def pad_token(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> int:
+    """Return the id that fills a finished row. The model reads it, so it must be one that has an embedding."""
+    choices = (tokenizer.pad_token_id, tokenizer.eos_token_id)
+    return next((token for token in choices if token is not None and token < embedded_tokens(model)), 0)
 
 
 def end_tokens(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> set[int]:
@@ -50,3 +84,23 @@ def end_tokens(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> se
     if not isinstance(configured, list):
         configured = [configured]
     return {tokenizer.eos_token_id, *configured} - {None}
+
+
+def _stops(model: PreTrainedModel, output: Tensor, prompt_length: int, options: JsonObject) -> Tensor:
+    """Return which new tokens of `output` end their row: (B,T). Padding cannot tell, since a model may write it."""
+    new_tokens = output[:, prompt_length:]
+    end_ids = generation_option(model, options, "eos_token_id")
+    stops = torch.isin(new_tokens, torch.as_tensor([] if end_ids is None else end_ids, dtype=torch.long).cpu())
+
+    stop_strings = generation_option(model, options, "stop_strings")
+    if stop_strings:
+        at_stop_string = StopStringCriteria(options["tokenizer"], stop_strings)
+        readable = output.clamp(min=0)  # Beam search pads with -1 where there is no EOS token.
+        for step in range(new_tokens.shape[1]):
+            stops[:, step] |= at_stop_string(readable[:, : prompt_length + step + 1], None)
+
+    if options.get("stopping_criteria"):  # These may keep state and cannot be asked again, so here padding must tell.
+        is_padding = (new_tokens == options["pad_token_id"]) | (new_tokens < 0)
+        only_padding_from_here = is_padding.flip(1).cumprod(1).flip(1).bool()
+        stops[:, :-1] |= only_padding_from_here[:, 1:]
+    return stops

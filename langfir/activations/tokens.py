@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.models.batching import context_length
+from acros_common.models.tokenizing import encode_texts
 
 MAX_SENTENCE_TOKENS = 256
 RESERVED = re.compile(r"<[^<>\s]*(unused|reserved|extra|0x)[^<>\s]*>|\[unused\d+\]|<\|.*\|>", re.IGNORECASE)
@@ -17,7 +18,7 @@ RESERVED = re.compile(r"<[^<>\s]*(unused|reserved|extra|0x)[^<>\s]*>|\[unused\d+
 def tokenize(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[list[int]]:
     """Return each text's token ids, cut to a sentence's length or to what the model can read."""
     limit = min(MAX_SENTENCE_TOKENS, context_length(model) or MAX_SENTENCE_TOKENS)
-    return [ids[:limit] for ids in tokenizer(list(texts), verbose=False)["input_ids"]]
+    return [ids[:limit] for ids in encode_texts(tokenizer, texts)]
 
 
 def ordinary_tokens(tokenizer: PreTrainedTokenizerBase) -> Tensor:

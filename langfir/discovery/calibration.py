@@ -19,7 +19,7 @@ from acros_common.repetition import repetition
 from acros_common.samples import sample_path
 from langfir.discovery.spelling import Spelling
 from langfir.vector import SteeringVector
-from langfir.vector.generation import continue_texts
+from langfir.vector.completions import continue_texts
 
 
 class Round(NamedTuple):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from acros_common.models.generation import end_tokens, generate_tokens
+from acros_common.models.generation import end_tokens, generate_rows
 from support.tiny import tiny_backbone
 
 
@@ -9,10 +9,10 @@ def test_a_batch_is_continued_greedily_like_each_sequence_alone(tokenizer):
     model = tiny_backbone()
     model.generation_config.do_sample = True
     sequences = [[5, 6, 7, 8], [9, 10]]
-    new_tokens = generate_tokens(model, tokenizer, sequences, max_new_tokens=3)
-    for sequence, found in zip(sequences, new_tokens, strict=True):
+    rows = generate_rows(model, tokenizer, sequences, max_new_tokens=3)
+    for sequence, found in zip(sequences, rows, strict=True):
         alone = model.generate(torch.tensor([sequence]), max_new_tokens=3, do_sample=False)
-        assert found.tolist() == alone[0, len(sequence) :].tolist()
+        assert found.tokens == alone[0, len(sequence) :].tolist()
 
 
 @pytest.mark.parametrize(("configured", "expected"), [(None, set()), (7, {7}), ([7, 8], {7, 8})])
