@@ -17,7 +17,8 @@ EXTRAS = {
     "lint": ["ruff", "mypy", "import-linter", "types-regex", "types-tqdm"],
 }
 EXTRAS["benchmark"] = [*EXTRAS["sae"], *EXTRAS["plots"], *EXTRAS["metrics"], "sacrebleu", "scikit-learn", "evaluate"]
-for extra in ("benchmark", "gguf", "lora", "downstream", "similarity"):
+EXTRAS["check"] = [*EXTRAS["metrics"], *EXTRAS["similarity"]]
+for extra in ("benchmark", "check", "gguf", "lora", "downstream", "similarity"):
     EXTRAS["test"] += EXTRAS[extra]
 
 setup(

@@ -10,6 +10,7 @@ from acros_common.languages import language_code
 
 CONFIDENCE = 0.5  # The LangFIR paper's.
 DEFAULT_IDENTIFIER = "facebook/fasttext-language-identification"
+_ALL_LABELS = -1
 
 
 class LanguageIdentifier:
@@ -24,19 +25,34 @@ class LanguageIdentifier:
         fasttext = require("fasttext", "metrics")
         if not Path(source).is_file() and not is_hub_id(source, file_suffixes=(".ftz", ".bin")):
             raise FileNotFoundError(f"no such file: {source}; give a fastText model such as lid.176.ftz, or a Hub id")
-        model_file = source if Path(source).is_file() else hf_hub_download(source, "model.bin")
+        model_file = source if Path(source).is_file() else _download(source)
+        self.source = source
         self.model = fasttext.load_model(model_file)
 
-    def is_in(self, text: str, language: str) -> bool:
-        """Return whether fastText's first guess for `text` is `language`, with a probability of `CONFIDENCE` or more.
+    def is_in(self, text: str, language: str, confidence: float = CONFIDENCE) -> bool:
+        """Return whether fastText's first guess for `text` is `language`, with a probability of `confidence` or more.
 
         Empty text, which fastText calls English, is in no language.
         """
         code = language_code(language)
+        base_code = code.partition("-")[0]
+        return any(guess in (code, base_code) for guess in self.guesses(text, confidence)[:1])
+
+    def guesses(self, text: str, confidence: float = CONFIDENCE) -> list[str]:
+        """Return the codes of the languages that have a probability of `confidence` or more, the likeliest first."""
         line = " ".join(text.split())
         if not line:
-            return False
+            return []
         # The binding's own call, since the wrapper's fails on one string under NumPy 2.
-        guesses = self.model.f.predict(line + "\n", 1, CONFIDENCE, "strict")
-        base_code = code.partition("-")[0]
-        return any(language_code(label) in (code, base_code) for _, label in guesses)
+        predictions = self.model.f.predict(line + "\n", _ALL_LABELS, confidence, "strict")
+        return [language_code(label) for _, label in predictions]
+
+
+def _download(repo: str) -> str:
+    try:
+        return hf_hub_download(repo, "model.bin")
+    except Exception as error:  # the HTTP library, and so the class of a network error, varies by release
+        raise OSError(
+            f"could not download the language-ID model {repo} ({type(error).__name__}); check its name and the "
+            "network, or give a local fastText model such as lid.176.ftz with --language_id (language_id= in Python)"
+        ) from error

@@ -17,6 +17,8 @@ _TAG = re.compile(
 _LANGUAGES = {"nb": "no", "fil": "tl", "sh": "sh", "hbs": "sh", "pbt": "ps", "quy": "qu"}
 # CLDR gives the region with the most speakers, which would make pt-BR plain pt. Arabic has no one home.
 _HOMES = {"pt": "PT", "ar": None}
+# The registry calls both "Han", and tells them apart only in brackets.
+_SCRIPT_NAMES = {"Hans": "Simplified", "Hant": "Traditional"}
 
 
 def language_code(name: str) -> str:
@@ -52,11 +54,41 @@ def language_code(name: str) -> str:
 @functools.cache
 def language_name(code: str) -> str:
     """Return a language's English name, from the IANA registry that langcodes ships."""
-    subtag = language_code(code).partition("-")[0]
+    return _registered_name("language", language_code(code).partition("-")[0], code)
+
+
+def variety_name(code: str) -> str:
+    """Return a language's English name, with the script and the region if its short code has them.
+
+    Example:
+        >>> variety_name("pt-BR"), variety_name("zho_Hant")
+        ('Portuguese (Brazil)', 'Chinese (Traditional script)')
+    """
+    tag = Language.get(language_code(code), normalize=False)
+    details = []
+    if tag.script:
+        script = _SCRIPT_NAMES.get(tag.script) or _registered_name("script", tag.script, code)
+        details.append(f"{script} script")
+    if tag.territory:
+        region = _registered_name("region", tag.territory, code)
+        details.append(region.partition(",")[0])
+    name = language_name(code)
+    return f"{name} ({', '.join(details)})" if details else name
+
+
+def script_code(code: str) -> str:
+    """Return the ISO 15924 code of the script that a language is written in: `Latn` for `de`, `Jpan` for `ja`."""
+    short_code = language_code(code)
+    tag = Language.get(short_code, normalize=False)
+    return tag.script or _likely_script(short_code.partition("-")[0], tag.territory)
+
+
+def _registered_name(kind: str, subtag: str, code: str) -> str:
+    """Return the name of one subtag of `code`. Its `kind` is "language", "script" or "region"."""
     for entry in parse_registry():
-        if entry.get("Type") == "language" and entry["Subtag"] == subtag:
+        if entry.get("Type") == kind and entry["Subtag"] == subtag:
             return re.sub(r" \(.*", "", entry["Description"][0])
-    raise ValueError(f"no language has the code {code!r}; use one such as de, deu or deu_Latn")
+    raise ValueError(f"no {kind} has the code {code!r}; use one such as de, deu or deu_Latn")
 
 
 def _short_code(code: str) -> tuple[str, Language]:

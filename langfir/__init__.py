@@ -8,6 +8,7 @@ keep_old_paths(__name__, OLD_PATHS)
 
 if not PROGRAM.started_without_a_command():  # `langfir --help` does not wait for torch.
     import acros  # noqa: F401  Only to register the ACROS model with Transformers, as importing langfir always has.
+    from langfir.checking import check
     from langfir.discovery import discover
     from langfir.methods import Setting, make_vector
     from langfir.sae import load_sae
@@ -22,6 +23,7 @@ __all__ = [
     "Setting",
     "SteeringVector",
     "complete",
+    "check",
     "continue_texts",
     "discover",
     "generate",

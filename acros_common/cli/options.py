@@ -1,12 +1,14 @@
 """Flags that several commands share, and what the commands do with their values."""
 
 import argparse
+import json
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypedDict
 
 from acros_common.data import Pairs, read_parallel
+from acros_common.json_types import JsonObject
 from acros_common.models.precision import DTYPES
 
 
@@ -39,6 +41,18 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
     return int(text)
+
+
+def json_object(text: str) -> JsonObject:
+    """Return the JSON object that `text` spells. Give it as a flag's `type`."""
+    refusal = argparse.ArgumentTypeError(f'{text!r} is not a JSON object, such as {{"enable_thinking": false}}')
+    try:
+        value = json.loads(text)
+    except ValueError:
+        raise refusal from None
+    if not isinstance(value, dict):
+        raise refusal
+    return value
 
 
 def add_device_flags(parser: argparse.ArgumentParser) -> None:

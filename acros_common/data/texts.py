@@ -3,7 +3,7 @@
 import itertools
 import json
 import reprlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -65,6 +65,7 @@ def read_texts(
     delimiter: str | None = None,
     split: str = "train",
     config_name: str | None = None,
+    default_columns: Sequence[str] = TEXT_COLUMNS,
 ) -> Texts:
     """Return a corpus as a streamed, picklable, re-iterable collection of non-blank strings.
 
@@ -78,6 +79,7 @@ def read_texts(
         delimiter: The separator of a CSV or TSV file. Detected by default.
         split: The split of a Hub dataset or of a `DatasetDict`.
         config_name: The configuration of a Hub dataset.
+        default_columns: The names to look for when no `column` is given, best first.
 
     Example:
         >>> texts = read_texts("export.csv", column="body")
@@ -85,7 +87,7 @@ def read_texts(
     """
     if isinstance(source, Texts):
         return source
-    names = TEXT_COLUMNS if column is None else (column,)
+    names = default_columns if column is None else (column,)
     columns = Columns([names], only_column=column is None, flag=_FLAG)
     items, description = dataset_from(source, split, config_name)
     if isinstance(items, Path):
@@ -95,7 +97,7 @@ def read_texts(
 
 def _from_file(path: Path, columns: Columns, encoding: str | None, delimiter: str | None) -> Texts:
     has_table_options = delimiter is not None or not columns.only_column
-    if table_format(path) or has_table_options or _starts_with_text_record(path, encoding):
+    if table_format(path) or has_table_options or _starts_with_text_record(path, columns, encoding):
         rows = partial(read_table, path, columns, encoding, delimiter)
         place = table_place(path, columns, encoding, delimiter)
     else:
@@ -113,7 +115,7 @@ def _line_rows(path: Path, encoding: str | None) -> Iterator[Row]:
         yield Row(number, (line,))
 
 
-def _starts_with_text_record(path: Path, encoding: str | None) -> bool:
+def _starts_with_text_record(path: Path, columns: Columns, encoding: str | None) -> bool:
     """Catch JSONL under a name such as `shard-00.gz`, whose braces would otherwise be trained on."""
     line = next(files.read_lines(path, encoding=encoding), "")
     if not line.lstrip().startswith("{"):
@@ -122,7 +124,7 @@ def _starts_with_text_record(path: Path, encoding: str | None) -> bool:
         keys = list(json.loads(line))
     except (ValueError, RecursionError):
         return False
-    return Columns([TEXT_COLUMNS]).count_found(keys) > 0
+    return columns.count_found(keys) > 0
 
 
 def _from_items(items: Iterable[object], columns: Columns, description: str) -> Texts:

@@ -16,7 +16,7 @@ def main(argv: Sequence[str]) -> None:
     vector = SteeringVector.from_pretrained(flags.vectors, flags.language)
     if flags.scale is not None:
         vector = replace(vector, scale=flags.scale)
-    model, tokenizer = load_model(flags.model or _hub_model_of(vector), flags.dtype, flags.device)
+    model, tokenizer = load_model(flags.model or hub_model_of(vector), flags.dtype, flags.device)
 
     rows = [vector, None] if flags.compare else [vector]
     texts = continue_texts(
@@ -31,7 +31,8 @@ def main(argv: Sequence[str]) -> None:
     print(f"unsteered: {texts[1]}\n{vector.language}: {texts[0]}" if flags.compare else texts[0])
 
 
-def _hub_model_of(vector: SteeringVector) -> str:
+def hub_model_of(vector: SteeringVector) -> str:
+    """Return the Hub id of the model that `vector` was made for."""
     if vector.base_model is None or not is_hub_id(vector.base_model):
         raise ValueError("the vector names no model on the Hub; give --model")
     return vector.base_model

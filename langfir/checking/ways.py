@@ -1,0 +1,81 @@
+"""Answer the same prompts in four ways, and judge them all."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from acros_common.data.files import StrPath
+from acros_common.json_types import JsonObject
+from acros_common.language_id import DEFAULT_IDENTIFIER
+from acros_common.results import Result
+from langfir.activations.identity import name_of
+from langfir.checking.answering import BATCH_SIZE, MAX_NEW_TOKENS, answer, read_prompts, system_prompt
+from langfir.checking.judges import DEFAULT_ENCODER, EncoderSource, IdentifierSource, load_encoder, load_identifier
+from langfir.checking.judging import judge
+from langfir.vector import SteeringVector
+
+
+def check(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    vector: SteeringVector,
+    prompts: StrPath | Iterable[object] | None = None,
+    *,
+    system: str | None = None,
+    strength: float = 1.0,
+    keep_code: bool = False,
+    max_new_tokens: int = MAX_NEW_TOKENS,
+    batch_size: int = BATCH_SIZE,
+    chat_template_kwargs: JsonObject | None = None,
+    language_id: IdentifierSource = DEFAULT_IDENTIFIER,
+    similarity_model: EncoderSource = DEFAULT_ENCODER,
+    progress: bool = False,
+) -> Result:
+    """Return how well a chat model answers in `vector`'s language: "unsteered", by "system prompt", "vector", "both".
+
+    `judge` describes the figures, `language_id` and `similarity_model`. Each row has one prompt's answers.
+
+    Args:
+        prompts: a list, or a file or anything else that `read_texts` reads. By default 20 embedded ones.
+        system: the system prompt. By default "Always answer in German.", for a German vector.
+        strength, keep_code: how the vector is applied, as for `generate`.
+        chat_template_kwargs: variables of the chat template, such as `{"enable_thinking": False}`.
+        progress: show a progress bar for each way.
+
+    Example:
+        >>> result = check(model, tokenizer, german, language_id="lid.176.ftz")
+        >>> result.metrics["vector"]["usable"], result.metrics["system prompt"]["usable"]
+    """
+    if not tokenizer.chat_template:
+        raise ValueError("this model has no chat template, and a check judges chat answers; use a chat model")
+    texts = list(read_prompts(prompts))
+    if system is None:
+        system = system_prompt(vector.language)
+    identifier = load_identifier(language_id)
+    encoder = load_encoder(similarity_model)
+
+    steering: dict[str, Any] = {"vector": vector}
+    if strength != 1.0:
+        steering["strength"] = strength
+    if keep_code:
+        steering["keep_code"] = keep_code
+    ways = {
+        "unsteered": {},
+        "system prompt": {"system": system},
+        "vector": steering,
+        "both": {"system": system, **steering},
+    }
+    decoding: JsonObject = {"max_new_tokens": max_new_tokens, "chat_template_kwargs": chat_template_kwargs}
+    answer_prompts = functools.partial(answer, model, tokenizer, texts, batch_size=batch_size, **decoding)
+    # "both" uses every argument, so it goes first: a bad one then fails before anything is generated.
+    answers = {way: answer_prompts(**ways[way], progress=way if progress else None) for way in reversed(ways)}
+
+    in_order = {way: answers[way] for way in ways}
+    result = judge(
+        texts, in_order, answers["unsteered"], vector.language, language_id=identifier, similarity_model=encoder
+    )
+    result.settings.update(model=name_of(model), method=vector.method, system=system)
+    result.settings.update(strength=strength, keep_code=keep_code, **decoding)
+    return result

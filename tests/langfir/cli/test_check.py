@@ -1,0 +1,52 @@
+import shutil
+
+import pytest
+import torch
+
+from acros_common.results import Result
+from langfir.cli import main
+from support.cli import printed, refusal
+from support.tiny import tiny_vector
+
+
+@pytest.fixture
+def command(backbone_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(backbone_folder, "model")
+    (tmp_path / "model" / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }} {% endfor %}")
+    (tmp_path / "prompts.csv").write_text("id,prompt\n1,Why?\n2,How?\n3,When?\n")
+    tiny_vector().save_pretrained("vectors")
+    return ["check", "--model", "model", "--prompts", "prompts.csv"]
+
+
+def test_a_check_is_printed_and_stored(command, tokenizer, language_id, capsys):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
+
+    embedding = StaticEmbedding(tokenizer.backend_tokenizer, torch.eye(len(tokenizer)))
+    SentenceTransformer(modules=[embedding], device="cpu").save("encoder", create_model_card=False)
+    judges = ["--language_id", language_id, "--similarity_model", "encoder"]
+    sizes = ["--limit", 2, "--show", 1, "--max_new_tokens", 4]
+    text = printed(main, capsys, *command, *judges, *sizes, "--system", "Deutsch!", "--output", "check.json")
+
+    result = Result.load("check.json")
+    assert text.startswith(str(result))
+    assert "> Why?" in text and "> How?" not in text
+    assert [row["prompt"] for row in result.rows] == ["Why?", "How?"]
+    assert result.settings["system"] == "Deutsch!"
+    assert result.settings["similarity_model"] == "encoder"
+    assert "--similarity_model" in refusal(main, capsys, *command, *judges, "--similarity_model", "./no/such/folder")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "lid.176.ftz with --language_id"),
+        (["--output", "prompts.csv"], "is an input"),
+        (["--text_column", "question"], "'question'"),
+        (["--chat_template_kwargs", "[1]"], "JSON"),
+        (["--show", "-1"], "0 or more"),
+    ],
+)
+def test_bad_input_gives_one_line(command, flags, message, capsys):
+    assert message in refusal(main, capsys, *command, *flags)
