@@ -13,6 +13,7 @@ from acros.senses.checks import backbone_of
 from acros.senses.states import read_states
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import context_length
+from acros_common.models.tokenizing import encode_texts
 from acros_common.results import Result
 
 RANKS = (8, 32, 64)
@@ -61,7 +62,7 @@ def _first_tokens(
     sequences = []
     remaining = tokens
     for text in texts:
-        token_ids = tokenizer(text, verbose=False)["input_ids"][: min(longest, remaining)]
+        token_ids = encode_texts(tokenizer, [text])[0][: min(longest, remaining)]
         sequences.append(token_ids)
         remaining -= len(token_ids)
         if remaining <= 0:

@@ -14,6 +14,7 @@ from acros.senses.states import read_states
 from acros.senses.words import word_tokens
 from acros_common.data import read_rows
 from acros_common.json_types import JsonObject
+from acros_common.models.tokenizing import encode_texts
 from acros_common.results import Result
 from backbone_acros import Head
 
@@ -56,7 +57,7 @@ def evaluate(
     if not rows:
         raise ValueError(f"none of the {len(facts)} answers is one token for this tokenizer")
 
-    sequences = tokenizer(prompts, verbose=False)["input_ids"]
+    sequences = encode_texts(tokenizer, prompts)
     metrics: dict[str, JsonObject] = {}
     for system, ranks in _answer_ranks(model, sequences, answers, progress).items():
         for index, rank in ranks.items():

@@ -9,6 +9,7 @@ from acros.senses.checks import backbone_of
 from acros.senses.states import read_states
 from acros_common.json_types import JsonObject
 from acros_common.models.losses import sentence_losses
+from acros_common.models.tokenizing import encode_texts
 from acros_common.results import Result
 from backbone_acros import Head
 
@@ -24,7 +25,7 @@ def evaluate(
         >>> result = evaluate(model, tokenizer, ["She sat on the bank of the river."])
         >>> result.metrics["model"]["perplexity"], result.metrics["backbone"]["perplexity"]
     """
-    encoded = tokenizer(list(texts), verbose=False)["input_ids"]
+    encoded = encode_texts(tokenizer, texts)
     sequences = {index: token_ids for index, token_ids in enumerate(encoded) if len(token_ids) > 1}
     if not sequences:
         raise ValueError("no text has two tokens or more; give sentences")

@@ -19,6 +19,7 @@ from acros_common.data.pairs import Pair
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import check_lengths
 from acros_common.models.losses import sentence_losses
+from acros_common.models.tokenizing import encode_texts
 from acros_common.results import Result
 from backbone_acros import Head
 
@@ -52,8 +53,8 @@ def evaluate(
         raise ValueError("retrieval takes 2 pairs or more")
     source_texts = [text for text, _ in pairs]
     target_texts = [text for _, text in pairs]
-    source_ids = tokenizer(source_texts, verbose=False)["input_ids"]
-    target_ids = tokenizer(target_texts, verbose=False)["input_ids"]
+    source_ids = encode_texts(tokenizer, source_texts)
+    target_ids = encode_texts(tokenizer, target_texts)
     check_lengths(model, [*source_ids, *target_ids])
     source = _read_side(model, source_ids, "Reading the sources" if progress else None)
     target = _read_side(model, target_ids, "Reading the targets" if progress else None)

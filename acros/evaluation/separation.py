@@ -15,6 +15,7 @@ from acros.senses.geometry import mean_over_pairs, sense_cosines
 from acros.senses.sense_reader import with_untrained_control
 from acros.senses.states import StateBatch, read_states
 from acros_common.json_types import JsonObject
+from acros_common.models.tokenizing import encode_texts
 from acros_common.results import Result
 from modeling_acros import AcrosForCausalLM, SensePathway
 
@@ -32,7 +33,7 @@ def evaluate(
         >>> evaluate(model, tokenizer, ["She sat on the bank of the river."]).metrics["model"]["separation"]
     """
     pathways = with_untrained_control(model)
-    sequences = tokenizer(list(texts), verbose=False)["input_ids"]
+    sequences = encode_texts(tokenizer, texts)
     rows: list[JsonObject] = [
         {"id": index, "length": len(token_ids), "scores": {}} for index, token_ids in enumerate(sequences)
     ]

@@ -2,6 +2,8 @@
 
 from transformers import PreTrainedModel
 
+from acros_common.models.checks import require_head
+
 
 def has_senses(model: PreTrainedModel) -> bool:
     """Return whether `model` has a sense pathway."""
@@ -16,5 +18,6 @@ def require_senses(model: PreTrainedModel, remedy: str = "use a model that `acro
 
 
 def backbone_of(model: PreTrainedModel) -> PreTrainedModel:
-    """Return the decoder inside an ACROS model, or a plain decoder itself."""
+    """Return the decoder inside an ACROS model, or a plain decoder itself. One without a head is refused."""
+    require_head(model)
     return model.backbone if has_senses(model) else model

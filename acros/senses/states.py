@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 
 from acros.senses.checks import has_senses
 from acros_common.models.batching import TOKENS_A_BATCH, check_lengths, pad, similar_lengths
+from acros_common.models.checks import require_head
 from backbone_acros import head_input
 from modeling_acros import AcrosOutput
 
@@ -38,6 +39,7 @@ def read_states(
 
     `model` is an ACROS model or a plain decoder. `progress` is the label of a progress bar, or None for no bar.
     """
+    require_head(model)
     check_lengths(model, sequences)
     batches = list(similar_lengths(sequences, batch_tokens))
     for indices in tqdm(batches, progress, disable=not progress, leave=False):

@@ -62,7 +62,7 @@ class GlossLikelihoods:
     @functools.cached_property
     def in_context(self) -> list[list[GlossLikelihood]]:
         """log p(gloss | text, word), for each question and each of its meanings."""
-        asked = [_prompt_glosses(question, question.context()) for question in self.questions]
+        asked = [_prompt_glosses(question, self._quoted(question)) for question in self.questions]
         return self._likelihoods(asked, "Glosses in context")
 
     @functools.cached_property
@@ -88,6 +88,10 @@ class GlossLikelihoods:
         for candidates in asked:
             likelihoods.append([found[prompted] for prompted in candidates])
         return likelihoods
+
+    def _quoted(self, question: WsdQuestion) -> str:
+        """Return the context without a rendered chat's BOS, since the prompt that quotes it has its own."""
+        return question.context().removeprefix(self.tokenizer.bos_token or "")
 
     def _tokenize(self, prompted: _PromptedGloss) -> TokenizedSpan:
         text = f"{prompted.prompt} {prompted.gloss}"

@@ -41,11 +41,22 @@ def context_length(model: PreTrainedModel) -> int | None:
 
 def embedded_tokens(model: PreTrainedModel) -> int:
     """Return how many token ids `model` can read. A tokenizer may have more, such as a pad token added later."""
-    return int(model.config.get_text_config().vocab_size)
+    return len(model.get_input_embeddings().weight)
+
+
+def check_tokens(model: PreTrainedModel, sequences: Sequence[Sequence[int]]) -> None:
+    """Raise a ValueError if one of `sequences` has a token that `model` has no embedding for."""
+    highest = max((max(sequence, default=0) for sequence in sequences), default=0)
+    if highest >= embedded_tokens(model):
+        raise ValueError(
+            f"a text has the token {highest:,}, and this model has only {embedded_tokens(model):,} embeddings; "
+            "use the model's own tokenizer, or resize its embeddings"
+        )
 
 
 def check_lengths(model: PreTrainedModel, sequences: Sequence[Sequence[int]], new_tokens: int = 0) -> None:
-    """Raise a ValueError if one of `sequences`, with `new_tokens` more, is too long for `model`."""
+    """Raise a ValueError if one of `sequences`, with `new_tokens` more, is too long for `model`, or unreadable."""
+    check_tokens(model, sequences)
     longest = max(map(len, sequences), default=0) + new_tokens
     limit = context_length(model)
     if limit and longest > limit:

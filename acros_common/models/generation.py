@@ -8,10 +8,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase, StopStringCriteria
+from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase, StoppingCriteria, StoppingCriteriaList
+from transformers.utils import ModelOutput
 
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import embedded_tokens, pad
+from acros_common.models.checks import require_head
+from acros_common.models.tokenizing import decode_continuation
+from cache_acros import cache_among
 
 #: Options of `generate` for plain greedy decoding, whatever the model's own generation config asks for.
 PLAIN_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
@@ -42,6 +46,7 @@ def generate_rows(
         >>> (row,) = generate_rows(model, tokenizer, [prompt_ids], max_new_tokens=20)
         >>> text = decode_continuation(tokenizer, prompt_ids, row.tokens)
     """
+    require_head(model)
     generate = generate or model.generate
     options = {
         "do_sample": bool(getattr(options.get("generation_config"), "do_sample", False)),
@@ -52,8 +57,10 @@ def generate_rows(
     }
     inputs = pad(sequences, model.device, side="left")
     prompt_length = inputs["input_ids"].shape[1]
-    output = generate(**inputs, **options).cpu()
-    stops = _stops(model, output, prompt_length, options)
+    stop_strings = generation_option(model, options, "stop_strings")
+    at_stop_string = _AtStopString(tokenizer, stop_strings, prompt_length) if stop_strings else None
+    output = generate(**inputs, **_stopping(options, at_stop_string)).cpu()
+    stops = _stops(model, output, prompt_length, options, at_stop_string)
 
     rows_a_prompt = len(output) // len(sequences)
     rows = []
@@ -86,18 +93,58 @@ def end_tokens(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> se
     return {tokenizer.eos_token_id, *configured} - {None}
 
 
-def _stops(model: PreTrainedModel, output: Tensor, prompt_length: int, options: JsonObject) -> Tensor:
+def shareable_cache(output: ModelOutput) -> DynamicCache | None:
+    """Return the KV cache in `generate`'s output, or None if its rows cannot be copied, as a recurrent state's."""
+    cache = cache_among(dict(output))
+    shareable = type(cache) is DynamicCache and getattr(cache, "is_croppable", True)
+    return cache if shareable else None
+
+
+class _AtStopString(StoppingCriteria):
+    """Ends a row once its new text holds a stop string.
+
+    Transformers' own criterion first spells out the whole vocabulary, which is slow, and fails on some tokenizers.
+    """
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, strings: str | Sequence[str], prompt_length: int) -> None:
+        self.tokenizer = tokenizer
+        self.strings = [strings] if isinstance(strings, str) else strings
+        self.prompt_length = prompt_length
+        if not all(isinstance(string, str) and string for string in self.strings):
+            raise ValueError(f"stop_strings={strings!r}; give strings, none of them empty")
+
+    def __call__(self, input_ids: Tensor, scores: object = None, **kwargs: Any) -> Tensor:
+        found = []
+        for last_of_prompt, *new_tokens in input_ids[:, self.prompt_length - 1 :].tolist():
+            text = decode_continuation(self.tokenizer, [last_of_prompt], new_tokens, skip_special_tokens=False)
+            found.append(any(string in text for string in self.strings))
+        return torch.tensor(found, device=input_ids.device)
+
+
+def _stopping(options: JsonObject, at_stop_string: _AtStopString | None) -> JsonObject:
+    """Return `options` with `at_stop_string`, if there is one, in place of their stop strings."""
+    if at_stop_string is None:
+        return options
+    criteria = StoppingCriteriaList([*(options.get("stopping_criteria") or ()), at_stop_string])
+    return {**options, "stop_strings": None, "stopping_criteria": criteria}
+
+
+def _stops(
+    model: PreTrainedModel,
+    output: Tensor,
+    prompt_length: int,
+    options: JsonObject,
+    at_stop_string: _AtStopString | None,
+) -> Tensor:
     """Return which new tokens of `output` end their row: (B,T). Padding cannot tell, since a model may write it."""
     new_tokens = output[:, prompt_length:]
     end_ids = generation_option(model, options, "eos_token_id")
     stops = torch.isin(new_tokens, torch.as_tensor([] if end_ids is None else end_ids, dtype=torch.long).cpu())
 
-    stop_strings = generation_option(model, options, "stop_strings")
-    if stop_strings:
-        at_stop_string = StopStringCriteria(options["tokenizer"], stop_strings)
+    if at_stop_string is not None:
         readable = output.clamp(min=0)  # Beam search pads with -1 where there is no EOS token.
         for step in range(new_tokens.shape[1]):
-            stops[:, step] |= at_stop_string(readable[:, : prompt_length + step + 1], None)
+            stops[:, step] |= at_stop_string(readable[:, : prompt_length + step + 1])
 
     if options.get("stopping_criteria"):  # These may keep state and cannot be asked again, so here padding must tell.
         is_padding = (new_tokens == options["pad_token_id"]) | (new_tokens < 0)

@@ -27,11 +27,16 @@ def has_special_tokens(tokenizer: PreTrainedTokenizerBase, text: str) -> bool:
     return text.startswith(_rendered_openings(tokenizer))
 
 
-def decode_continuation(tokenizer: PreTrainedTokenizerBase, prompt: Sequence[int], new_tokens: Sequence[int]) -> str:
+def decode_continuation(
+    tokenizer: PreTrainedTokenizerBase,
+    prompt: Sequence[int],
+    new_tokens: Sequence[int],
+    skip_special_tokens: bool = True,
+) -> str:
     """Return the text that `new_tokens` add to `prompt`. Alone, SentencePiece drops their first space."""
     before, whole, alone = tokenizer.batch_decode(
         [list(prompt), [*prompt, *new_tokens], list(new_tokens)],
-        skip_special_tokens=True,
+        skip_special_tokens=skip_special_tokens,
         clean_up_tokenization_spaces=False,
     )
     # A broken character among the new tokens can spoil the prompt's last one too.

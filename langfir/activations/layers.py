@@ -9,6 +9,9 @@ from transformers import PreTrainedModel
 
 BlockOutput = Tensor | tuple[Tensor, ...] | list[Tensor]
 
+# What configs call the number of parallel residual streams: AltUp (Gemma 3n), and hyper-connections.
+STREAM_COUNTS = ("altup_num_inputs", "hc_mult")
+
 
 def find_decoder(model: PreTrainedModel) -> tuple[nn.Module, nn.ModuleList]:
     """Return the module that runs the blocks, and the blocks."""
@@ -29,8 +32,14 @@ def find_decoder(model: PreTrainedModel) -> tuple[nn.Module, nn.ModuleList]:
 
 
 def find_blocks(model: PreTrainedModel) -> nn.ModuleList:
-    """Return the decoder's blocks, in order."""
+    """Return the decoder's blocks, in order. Each must give one residual stream, (B,T,D)."""
     _, blocks = find_decoder(model)
+    config = model.config.get_text_config()
+    if any(getattr(config, name, None) for name in STREAM_COUNTS):
+        raise ValueError(
+            f"the blocks of {config.model_type} pass on several residual streams, and LangFIR reads and steers one; "
+            "use another model"
+        )
     return blocks
 
 

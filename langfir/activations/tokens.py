@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros_common.models.batching import context_length
+from acros_common.models.batching import check_tokens, context_length
 from acros_common.models.tokenizing import encode_texts
 
 MAX_SENTENCE_TOKENS = 256
@@ -18,7 +18,9 @@ RESERVED = re.compile(r"<[^<>\s]*(unused|reserved|extra|0x)[^<>\s]*>|\[unused\d+
 def tokenize(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, texts: Sequence[str]) -> list[list[int]]:
     """Return each text's token ids, cut to a sentence's length or to what the model can read."""
     limit = min(MAX_SENTENCE_TOKENS, context_length(model) or MAX_SENTENCE_TOKENS)
-    return [ids[:limit] for ids in encode_texts(tokenizer, texts)]
+    sequences = [ids[:limit] for ids in encode_texts(tokenizer, texts)]
+    check_tokens(model, sequences)
+    return sequences
 
 
 def ordinary_tokens(tokenizer: PreTrainedTokenizerBase) -> Tensor:

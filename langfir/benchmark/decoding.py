@@ -17,9 +17,9 @@ from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
 from acros_common.models.batching import check_lengths, pad
-from acros_common.models.generation import PLAIN_GREEDY, end_tokens
+from acros_common.models.generation import PLAIN_GREEDY, end_tokens, pad_token, shareable_cache
+from acros_common.models.tokenizing import encode_texts
 from backbone_acros import CACHE_NAME
-from cache_acros import cache_among
 from langfir.activations.residuals import evaluating
 from langfir.benchmark.metrics import first_line
 from langfir.vector.generation import generate
@@ -38,7 +38,7 @@ def translate(
     batch_size: int,
 ) -> Iterator[list[str]]:
     """Yield, for each of `vectors` in turn, the first line that follows each prompt. None steers nothing."""
-    sequences = tokenizer(list(prompts))["input_ids"]
+    sequences = encode_texts(tokenizer, prompts)
     check_lengths(model, sequences, max_new_tokens)
     prompts_per_batch = min(len(prompts), batch_size, max(FEWEST_PROMPTS, batch_size // len(vectors)))
     vectors_per_batch = batch_size // prompts_per_batch
@@ -118,9 +118,7 @@ class _PromptBatch:
         A recurrent model's state cannot, so it reads each prompt again and runs in one stage.
         """
         output = self._generate(None, self.token_ids[:, :-1], self.mask[:, :-1], cache=None, new_tokens=1)
-        cache = cache_among(dict(output))
-        shareable = type(cache) is DynamicCache and getattr(cache, "is_croppable", True)
-        return cache if shareable else None
+        return shareable_cache(output)
 
     def _read_line(self, new_tokens: list[int]) -> tuple[str, bool]:
         """Return the first line so far, and whether a line break or an end token has finished it."""
@@ -141,7 +139,7 @@ class _PromptBatch:
         options = {
             **PLAIN_GREEDY,
             "max_new_tokens": new_tokens,
-            "pad_token_id": self.tokenizer.eos_token_id,
+            "pad_token_id": pad_token(self.model, self.tokenizer),
             "use_cache": True,
             "return_dict_in_generate": True,
         }

@@ -13,6 +13,7 @@ from acros_common.data.pairs import Pair
 from acros_common.json_types import JsonObject
 from acros_common.language_id import LanguageIdentifier
 from acros_common.languages import language_code, language_name
+from acros_common.models.checks import require_head
 from langfir.activations.cache import Cache, fingerprint
 from langfir.activations.identity import name_of
 from langfir.activations.store import ActivationStore, TextSet
@@ -70,6 +71,7 @@ class Experiment:
         batch_size: int = 64,
         progress: bool = True,
     ) -> None:
+        require_head(model)
         self.model = model
         self.tokenizer = tokenizer
         self.corpus = corpus

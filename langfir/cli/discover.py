@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from acros.loading import load_model
@@ -10,6 +11,7 @@ from acros_common.cli.parser import Parser
 from acros_common.data import read_texts
 from acros_common.languages import language_code
 from langfir import discover, load_sae
+from langfir.methods.contrast import check_contrast
 from langfir.vector.file_format import file_name
 
 
@@ -18,6 +20,8 @@ def main(argv: Sequence[str]) -> None:
     _check_output(flags)
     sentences = read_texts(flags.data, **file_options(flags))
     contrast = read_texts(flags.contrast, **file_options(flags)) if flags.contrast else None
+    if contrast is not None:
+        check_contrast(islice(sentences, flags.max_sentences), islice(contrast, flags.max_sentences), "--contrast")
     sae = load_sae(flags.sae, flags.sae_id, flags.layer) if flags.sae else None
 
     model, tokenizer = load_model(flags.model, flags.dtype, flags.device)

@@ -11,12 +11,14 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from acros_common.data import read_texts
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
+from acros_common.models.checks import require_head
 from langfir.activations.identity import identity_of
 from langfir.activations.layers import layer_at
 from langfir.activations.store import TARGET, ActivationStore, LayerSummary
 from langfir.discovery import calibration
 from langfir.discovery.promoted_tokens import with_promoted_tokens
 from langfir.methods import Setting, vector_from
+from langfir.methods.contrast import check_contrast
 from langfir.sae import ResidualSAE, SAESource, load_sae
 from langfir.vector import SteeringVector
 
@@ -68,6 +70,7 @@ def discover(
         >>> with german.apply(model):
         ...     model.generate(**inputs)
     """
+    require_head(model)
     language = language_code(language)
     if scale is not None and relative_scale is not None:
         raise ValueError("scale and relative_scale are both given; give one")
@@ -77,6 +80,7 @@ def discover(
         )
     texts = list(itertools.islice(read_texts(sentences), max_sentences))
     others = [] if contrast is None else list(itertools.islice(read_texts(contrast), len(texts)))
+    check_contrast(texts, others)
     if sae is not None and others:
         raise ValueError("sae and contrast are both given; LangFIR contrasts with random tokens, so give one")
 
@@ -130,6 +134,8 @@ class _Search:
         vector = self._candidates(layers[0])[0]  # If there is no direction, fail before the long work.
         if calibrates:
             best, record["calibration"] = self._calibrate(layers, progress)
+            if calibration.uses_chat(self.activations.tokenizer):
+                record["calibrated_on"] = "chat"
             vector = replace(self._candidates(best.layer)[0], scale=best.scale)
         return replace(vector, settings=record)
 

@@ -8,8 +8,9 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from acros_common.data import read_texts
 from langfir.activations.identity import identity_of
 from langfir.activations.layers import find_block
-from langfir.activations.store import ActivationStore
+from langfir.activations.store import SOURCE, ActivationStore
 from langfir.methods.baselines import source_gate
+from langfir.methods.contrast import check_contrast
 from langfir.methods.equations import NoDirection
 from langfir.methods.setting import Setting
 from langfir.methods.table import STEERING_METHODS, MethodInputs
@@ -50,6 +51,9 @@ def make_vector(
 
     targets = list(read_texts(sentences))
     sources = [] if source is None else list(read_texts(source))
+    contrasted, _ = setting.needs(model).contrast
+    if contrasted == SOURCE:
+        check_contrast(targets, sources, "source")
     activations = ActivationStore(model, tokenizer, targets, sources)
     return replace(vector_from(activations, language, setting, loaded_sae), **identity_of(model))
 

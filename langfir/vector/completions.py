@@ -9,6 +9,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import check_lengths
+from acros_common.models.checks import require_head
 from acros_common.models.generation import generate_rows, generation_option
 from acros_common.models.tokenizing import decode_continuation, encode_texts
 from langfir.vector.chats import Prompt, answer_is_begun, as_messages, encode_chat
@@ -60,6 +61,7 @@ def complete(
         >>> (answer,) = complete(model, tokenizer, ["Why is the sky blue?"], german, chat=True, max_new_tokens=200)
         >>> answer.text, answer.ended
     """
+    require_head(model)
     if not isinstance(batch_size, int) or batch_size < 1:
         raise ValueError(f"batch_size={batch_size!r}; use 1 or more")
     template_kwargs = dict(chat_template_kwargs or {})

@@ -7,6 +7,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.generation.utils import GenerateOutput
 
+from acros_common.models.checks import require_head
 from langfir.vector.generation_steps import prompt_among
 from langfir.vector.hooks import intervene
 from langfir.vector.steering_vector import SteeringVector
@@ -24,6 +25,7 @@ def generate(
     Example:
         >>> tokens = generate(model, [german, None, french], **inputs, max_new_tokens=40)
     """
+    require_head(model)
     if vectors is None:
         interventions = []
     elif isinstance(vectors, SteeringVector):

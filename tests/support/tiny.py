@@ -3,7 +3,7 @@
 import functools
 
 import torch
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 import acros
@@ -29,6 +29,10 @@ FAMILIES = {
     "phi": ("phi", {**SHAPE, "intermediate_size": 48, "initializer_range": 0.2}),
     "mixtral": ("mixtral", {**GROUPED, "num_local_experts": 2}),
 }
+TURNS = (
+    "{% for message in messages %}<{{ message.role }}> {{ message.content }} {% endfor %}"
+    "{% if add_generation_prompt %}<assistant>{% if enable_thinking is false %} a{% endif %}{% endif %}"
+)
 
 
 def prose():
@@ -50,6 +54,20 @@ def _trained_tokenizer():
 def tiny_tokenizer(**options):
     core = Tokenizer.from_str(_trained_tokenizer())
     return PreTrainedTokenizerFast(tokenizer_object=core, **{"eos_token": "<end>", **options})
+
+
+def sentencepiece_tokenizer(adds_bos=True, template="{{ bos_token }}" + TURNS):
+    """Its tokens hold the space before them, which decoding drops at the start of a text."""
+    names = ["<unk>", "<s>", "</s>", "<user>", "<system>", "<assistant>"]
+    names += ["▁", "▁a", "▁the", "▁old", "▁mill", "▁river", "▁stood"]
+    names += [f"▁w{number}" for number in range(VOCABULARY - len(names))]
+    core = Tokenizer(models.Unigram([(name, -1.0) for name in names], unk_id=0))
+    core.pre_tokenizer = pre_tokenizers.Metaspace()
+    core.decoder = decoders.Metaspace()
+    if adds_bos:
+        core.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    special = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+    return PreTrainedTokenizerFast(tokenizer_object=core, chat_template=template, **special)
 
 
 def tiny_backbone(family="llama", seed=0, **changes):

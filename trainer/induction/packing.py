@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from torch.utils.data import IterableDataset
 from transformers import PreTrainedTokenizerBase
 
+from acros_common.models.tokenizing import encode_texts
+
 #: The token ids of the documents, or pieces of them, that share one row of a batch.
 PackedRow = list[list[int]]
 
@@ -77,4 +79,4 @@ class TokenRows(IterableDataset):
             batch = list(itertools.islice(texts, TEXTS_A_CALL))
             if not batch:
                 return
-            yield from self.tokenizer(batch, verbose=False)["input_ids"]
+            yield from encode_texts(self.tokenizer, batch)

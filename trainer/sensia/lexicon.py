@@ -19,6 +19,7 @@ from transformers import PreTrainedTokenizerBase
 
 from acros.senses.sentence_vectors import POOLING_TEMPERATURE
 from acros_common.data.pairs import Pair
+from acros_common.models.tokenizing import encode_texts
 from modeling_acros import AcrosForCausalLM, AcrosOutput, SensePathway
 
 MOST_PAIRS = 50_000
@@ -49,8 +50,8 @@ def start_lexicon(
     """Rewrite `sense`, by default the weakest, so that the translations in `pairs` share it. Return its index."""
     stride = 1 + (len(pairs) - 1) // MOST_PAIRS
     pairs = pairs[::stride]
-    sources = tokenizer([source for source, _ in pairs], verbose=False)["input_ids"]
-    targets = tokenizer([target for _, target in pairs], verbose=False)["input_ids"]
+    sources = encode_texts(tokenizer, [source for source, _ in pairs])
+    targets = encode_texts(tokenizer, [target for _, target in pairs])
 
     sample_stride = 1 + len(pairs) // PAIRS_FOR_SIZES
     sample = sources[::sample_stride] + targets[::sample_stride]

@@ -8,6 +8,7 @@ from torch.utils.data import IterableDataset
 from transformers import PreTrainedTokenizerBase
 
 from acros_common.data.pairs import Pair
+from acros_common.models.tokenizing import encode_texts
 
 #: The token ids of a source sentence, and those of its translation.
 TokenizedPair = list[list[int]]
@@ -27,4 +28,4 @@ class PairStream(IterableDataset):
         while True:
             rng.shuffle(pairs)
             for pair in pairs:
-                yield self.tokenizer(list(pair), verbose=False)["input_ids"]
+                yield encode_texts(self.tokenizer, pair)

@@ -32,7 +32,7 @@ from acros.trainer.sensia.shared_rows import share_rows
 from acros_common.data import read_parallel
 from acros_common.data.pairs import Pair
 from acros_common.json_types import JsonObject
-from acros_common.models.batching import context_length
+from acros_common.models.batching import context_length, embedded_tokens
 from modeling_acros import AcrosForCausalLM
 
 CARD_SETTINGS = (
@@ -294,7 +294,8 @@ class SensiaTrainer(PathwayTrainer):
         labelled = labels != IGNORE
         tokens = int(labelled.sum())  # Without the ends, as the Trainer counts.
         end_of_text = self.processing_class.eos_token_id
-        if self.args.predict_end and end_of_text is not None:
+        has_end = end_of_text is not None and end_of_text < embedded_tokens(self.model)
+        if self.args.predict_end and has_end:
             # Alignment makes the last state a sentence vector. Without a label, the head reads nonsense from it.
             is_last = labelled.roll(1, 1) & ~labelled
             labels = labels.masked_fill(is_last, end_of_text)

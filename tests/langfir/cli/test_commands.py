@@ -44,6 +44,7 @@ def test_from_an_sae_to_the_hub_text_and_llama_cpp(backbone_folder, hub, tmp_pat
         (["steer"], "discover"),
         (["discover", "--model", "x", *GERMAN, "--language", "../x"], "../x"),
         (["discover", "--model", "x", *GERMAN[:2], "--language", "de"], "--text_column"),
+        (["discover", "--model", "x", *GERMAN, "--language", "de", "--contrast", GERMAN[1]], "the same text"),
         (["generate", "hello", "--vectors", "./nowhere"], "no such file"),
     ],
 )

@@ -13,6 +13,10 @@ def by_character(texts, **options):
     return {"input_ids": [list(map(ord, text)) for text in texts]}
 
 
+by_character.bos_token = None
+by_character.chat_template = None
+
+
 @given(st.lists(st.text("abc", max_size=30)), st.integers(2, 12), st.booleans())
 def test_rows_fit_and_lose_at_most_a_lone_last_token(texts, max_length, packing):
     rows = list(TokenRows(texts, by_character, max_length, packing).one_pass())
