@@ -16,6 +16,7 @@ from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
+from acros_common.json_types import JsonObject
 from acros_common.models.batching import check_lengths, pad
 from acros_common.models.generation import PLAIN_GREEDY, end_tokens, pad_token, shareable_cache
 from acros_common.models.tokenizing import encode_texts
@@ -136,7 +137,7 @@ class _PromptBatch:
         new_tokens: int,
     ) -> ModelOutput:
         """Continue `token_ids` (B,T), each row under its own vector. `cache` is extended in place."""
-        options = {
+        options: JsonObject = {
             **PLAIN_GREEDY,
             "max_new_tokens": new_tokens,
             "pad_token_id": pad_token(self.model, self.tokenizer),
