@@ -39,7 +39,7 @@ setup(
     ],
     # Many projects have a top-level `trainer` of their own.
     package_dir={"acros.trainer": "trainer", "acros_common.model_cards": "model_cards"},
-    package_data={"": ["*.md", "*.txt", "*.tsv", "*.html", "py.typed"]},
+    package_data={"": ["*.md", "*.txt", "*.tsv", "*.jsonl", "*.html", "py.typed"]},
     install_requires=[
         "torch>=2.6",
         "transformers>=5.0,<6",

@@ -45,7 +45,11 @@ def find_blocks(model: PreTrainedModel) -> nn.ModuleList:
 
 def find_block(model: PreTrainedModel, layer: int) -> nn.Module:
     """Return the block whose output is `layer`, or say which layers there are."""
-    blocks = find_blocks(model)
+    return numbered_block(find_blocks(model), layer)
+
+
+def numbered_block(blocks: nn.ModuleList, layer: int) -> nn.Module:
+    """As `find_block`, among `blocks` that are already found, since finding them walks the whole model."""
     if not 0 <= layer < len(blocks):
         raise ValueError(f"layer={layer}, but this model has {len(blocks)} layers; use 0-{len(blocks) - 1}")
     return blocks[layer]

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -42,11 +43,18 @@ class Residuals:
         return (self.tokens - self.tokens.mean(0)).norm(dim=-1).median().item()
 
 
+class PositionStates(NamedTuple):
+    """The residuals of some tokens at several layers, and where each token stands."""
+
+    states: dict[int, Tensor]  # (N,D) for each layer
+    owners: Tensor  # (N,), each token's sequence
+    positions: Tensor  # (N,), its place in that sequence
+
+
 class _LastLayerRead(Exception):
     """Ends a forward pass once its last wanted layer has run."""
 
 
-@torch.no_grad()
 def read_residuals(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
@@ -54,27 +62,48 @@ def read_residuals(
     layers: Sequence[int],
     progress: str | None = None,
 ) -> dict[int, Residuals]:
-    """Return the residuals of `sequences` at each of `layers`. No block after the last of them runs."""
+    """Return the residuals of the ordinary tokens of `sequences`, at each of `layers`."""
+    special = set(tokenizer.all_special_ids)
+    ordinary = [[token not in special for token in sequence] for sequence in sequences]
+    found = read_positions(model, sequences, ordinary, layers, progress)
+    return {layer: _without_outliers(found.states.pop(layer), found.owners) for layer in list(found.states)}
+
+
+@torch.no_grad()
+def read_positions(
+    model: PreTrainedModel,
+    sequences: Sequence[Sequence[int]],
+    wanted: Sequence[Sequence[bool]],
+    layers: Sequence[int],
+    progress: str | None = None,
+) -> PositionStates:
+    """Return the residuals at `layers` of the tokens that `wanted` marks. No block after the last of them runs."""
     blocks = {layer: find_block(model, layer) for layer in layers}
-    special = torch.tensor(tokenizer.all_special_ids, dtype=torch.long, device=model.device)
     parts: dict[int, list[Tensor]] = {layer: [] for layer in layers}
     owners = []
+    positions = []
 
-    def record(layer: int, ordinary: Tensor, hidden: Tensor) -> Tensor:
-        parts[layer].append(hidden[ordinary.to(hidden.device)].float().cpu())
+    def record(layer: int, chosen: Tensor, hidden: Tensor) -> Tensor:
+        states = hidden[chosen.to(hidden.device)].float().cpu()
+        if not states.isfinite().all():
+            raise ValueError(f"the activations at layer {layer} are not finite; load the model in float32 or bfloat16")
+        parts[layer].append(states)
         if layer == max(layers):
             raise _LastLayerRead
         return hidden
 
     for batch in tqdm(list(similar_lengths(sequences)), progress, disable=not progress, leave=False):
         inputs = pad([sequences[index] for index in batch], model.device)
-        ordinary = inputs["attention_mask"].bool() & ~torch.isin(inputs["input_ids"], special)
-        owners.append(torch.tensor(batch).repeat_interleave(ordinary.sum(1).cpu()))
+        chosen = pad([wanted[index] for index in batch], "cpu")["input_ids"].bool()
+        rows, columns = chosen.nonzero(as_tuple=True)
+        owners.append(torch.tensor(batch)[rows])
+        positions.append(columns)
         with evaluating(model), ExitStack() as hooks, suppress(_LastLayerRead):
             for layer, block in blocks.items():
-                hooks.enter_context(changing_output(block, functools.partial(record, layer, ordinary)))
+                hooks.enter_context(changing_output(block, functools.partial(record, layer, chosen)))
             model(**inputs, use_cache=False)
-    return {layer: _without_outliers(torch.cat(parts.pop(layer)), torch.cat(owners), layer) for layer in blocks}
+    states = {layer: torch.cat(parts.pop(layer)) for layer in blocks}
+    return PositionStates(states, torch.cat(owners), torch.cat(positions))
 
 
 @contextmanager
@@ -90,10 +119,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = True
 
 
-def _without_outliers(tokens: Tensor, owners: Tensor, layer: int) -> Residuals:
+def _without_outliers(tokens: Tensor, owners: Tensor) -> Residuals:
     norms = tokens.norm(dim=-1)
-    if not norms.isfinite().all():
-        raise ValueError(f"the activations at layer {layer} are not finite; load the model in float32 or bfloat16")
     if not len(norms):
         raise ValueError("the text has nothing but special tokens; give ordinary sentences")
     kept = norms <= OUTLIER_NORM_RATIO * norms.median()

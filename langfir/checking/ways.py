@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
@@ -56,11 +55,7 @@ def check(
     identifier = load_identifier(language_id)
     encoder = load_encoder(similarity_model)
 
-    steering: dict[str, Any] = {"vector": vector}
-    if strength != 1.0:
-        steering["strength"] = strength
-    if keep_code:
-        steering["keep_code"] = keep_code
+    steering: JsonObject = {"vector": vector, "strength": strength, "keep_code": keep_code}
     ways = {
         "unsteered": {},
         "system prompt": {"system": system},

@@ -11,6 +11,9 @@ from acros_common.cli.parser import Parser
 from acros_common.data import read_texts
 from acros_common.languages import language_code
 from langfir import discover, load_sae
+from langfir.discovery.clamping import check_enough
+from langfir.discovery.discovering import DISCOVERY_METHODS, choose_method
+from langfir.discovery.other_languages import Contrast, other_languages
 from langfir.methods.contrast import check_contrast
 from langfir.vector.file_format import file_name
 
@@ -18,10 +21,9 @@ from langfir.vector.file_format import file_name
 def main(argv: Sequence[str]) -> None:
     flags = _parser().parse_args(argv)
     _check_output(flags)
-    sentences = read_texts(flags.data, **file_options(flags))
-    contrast = read_texts(flags.contrast, **file_options(flags)) if flags.contrast else None
-    if contrast is not None:
-        check_contrast(islice(sentences, flags.max_sentences), islice(contrast, flags.max_sentences), "--contrast")
+    sentences = list(islice(read_texts(flags.data, **file_options(flags)), flags.max_sentences))
+    contrast = _contrast(flags)
+    _check_inputs(flags, sentences, contrast)
     sae = load_sae(flags.sae, flags.sae_id, flags.layer) if flags.sae else None
 
     model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
@@ -33,8 +35,10 @@ def main(argv: Sequence[str]) -> None:
         sae,
         flags.layer,
         flags.scale,
+        method=flags.method,
         relative_scale=flags.relative_scale,
         contrast=contrast,
+        extend_contrast=flags.extend_contrast,
         threshold=flags.threshold,
         top_k=flags.top_k,
         max_sentences=flags.max_sentences,
@@ -45,6 +49,26 @@ def main(argv: Sequence[str]) -> None:
     if flags.push_to_hub:
         url = vector.push_to_hub(flags.push_to_hub)
         print(f"pushed: {url}")
+
+
+def _contrast(flags: argparse.Namespace) -> Contrast | None:
+    if flags.contrast and flags.contrast_language:
+        raise ValueError("--contrast and --contrast_language are both given; name each file with --contrast_language")
+    if flags.contrast_language:
+        return {code: read_texts(path, **file_options(flags)) for code, path in flags.contrast_language}
+    return read_texts(flags.contrast, **file_options(flags)) if flags.contrast else None
+
+
+def _check_inputs(flags: argparse.Namespace, sentences: list[str], contrast: Contrast | None) -> None:
+    """Refuse now what `discover` would refuse only once the model had loaded."""
+    method = choose_method(
+        flags.method, flags.sae, contrast, flags.extend_contrast, flags.layer, flags.scale, flags.relative_scale
+    )
+    if method == "clamp":
+        check_enough(sentences)
+        other_languages(sentences, language_code(flags.language), contrast, flags.extend_contrast)
+    elif contrast is not None:
+        check_contrast(sentences, islice(read_texts(contrast), flags.max_sentences), "--contrast")
 
 
 def _check_output(flags: argparse.Namespace) -> None:
@@ -60,12 +84,23 @@ def _parser() -> Parser:
     parser.add_argument("--model", required=True, help="A decoder's Hub id or folder.")
     parser.add_argument("--data", required=True, help="A file with a sentence a line, a table, or a Hub dataset.")
     parser.add_argument("--language", required=True, help="Such as de, deu or deu_Latn.")
+    parser.add_argument(
+        "--method", choices=DISCOVERY_METHODS, help="clamp is the one for chat. By default a vector adds."
+    )
     parser.add_argument("--output_dir", default="vectors", help="The vector is added to this folder.")
     parser.add_argument("--overwrite", action="store_true", help="Replace the folder's vector for this language.")
     parser.add_argument("--push_to_hub", metavar="REPO", help="Also add it to this Hub repository.")
     parser.add_argument("--sae", help="An SAE's folder, Hub repository or sae-lens release; by default none.")
     parser.add_argument("--sae_id", help="Its id in the release, or its subfolder.")
     parser.add_argument("--contrast", help="Sentences to steer away from, in place of random tokens (DiffMean).")
+    parser.add_argument(
+        "--contrast_language",
+        nargs=2,
+        action="append",
+        metavar=("CODE", "FILE"),
+        help="clamp: a language to steer away from. Repeat it for more.",
+    )
+    parser.add_argument("--extend_contrast", action="store_true", help="clamp: keep the embedded languages too.")
     parser.add_argument("--layer", type=int, help="Steer this block's output; by default the layer is chosen.")
     parser.add_argument("--scale", type=float, help="The added vector's length; by default it is chosen.")
     parser.add_argument("--relative_scale", type=float, help="That length as a share of the residual norm.")

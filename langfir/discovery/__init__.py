@@ -1,5 +1,5 @@
-"""From a user's sentences to a vector, with its layer and scale chosen."""
+"""From a user's sentences to a clamp, or to a vector with its layer and scale chosen."""
 
-from langfir.discovery.search import discover
+from langfir.discovery.discovering import discover
 
 __all__ = ["discover"]

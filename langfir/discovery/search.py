@@ -1,25 +1,14 @@
-"""From a user's sentences to a vector, with whatever they leave out chosen for them."""
+"""Search for the layer and the scale of an added vector, where the user has left them out."""
 
-import itertools
-import random
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
-from acros_common.data import read_texts
 from acros_common.json_types import JsonObject
-from acros_common.languages import language_code
-from acros_common.models.checks import require_head
-from langfir.activations.identity import identity_of
 from langfir.activations.layers import layer_at
 from langfir.activations.store import TARGET, ActivationStore, LayerSummary
 from langfir.discovery import calibration
-from langfir.discovery.promoted_tokens import with_promoted_tokens
 from langfir.methods import Setting, vector_from
-from langfir.methods.contrast import check_contrast
-from langfir.sae import ResidualSAE, SAESource, load_sae
+from langfir.sae import ResidualSAE
 from langfir.vector import SteeringVector
 
 DEPTHS = (0.5, 0.6, 0.7, 0.8)
@@ -30,81 +19,9 @@ HELD_OUT_SHARE = 0.2
 WEAK_SCORE = 0.25
 
 
-def discover(
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    sentences: Iterable[str],
-    language: str,
-    sae: SAESource | None = None,
-    layer: int | None = None,
-    scale: float | None = None,
-    *,
-    relative_scale: float | None = None,
-    sae_id: str | None = None,
-    contrast: Iterable[str] | None = None,
-    threshold: float = 0.8,
-    top_k: int = 100,
-    max_sentences: int = 100,
-    seed: int = 0,
-    revision: str | None = None,
-    progress: bool = True,
-) -> SteeringVector:
-    """Make a vector that steers `model` into the language of `sentences`.
-
-    Args:
-        sentences: anything that `acros.read_texts` takes. The first `max_sentences` are used.
-        language: its code, such as de, deu or deu_Latn.
-        sae, sae_id: anything that `load_sae` takes; the layer is then the SAE's. With no SAE, the direction is the
-            sentences' mean residual less that of random tokens.
-        contrast: sentences of the language to steer away from, in place of random tokens. This is the DiffMean
-            baseline, and takes no SAE.
-        layer, scale: what is not given is chosen on a held-out fifth of the sentences.
-        relative_scale: instead of `scale`, a share of the median residual norm; 0.3 to 0.6 is usual.
-        threshold: tau, the share of samples in which a feature must be active.
-        top_k: the most features in the direction.
-        seed: for the random tokens and the held-out sentences.
-        revision: the model's, for the record. By default it is read from the Hub cache.
-
-    Example:
-        >>> german = discover(model, tokenizer, "german.txt", language="de")
-        >>> with german.apply(model):
-        ...     model.generate(**inputs)
-    """
-    require_head(model)
-    language = language_code(language)
-    if scale is not None and relative_scale is not None:
-        raise ValueError("scale and relative_scale are both given; give one")
-    if not 0 < threshold <= 1 or top_k < 1 or max_sentences < 1:
-        raise ValueError(
-            f"threshold={threshold}, top_k={top_k}, max_sentences={max_sentences}; use a share up to 1 and two counts"
-        )
-    texts = list(itertools.islice(read_texts(sentences), max_sentences))
-    others = [] if contrast is None else list(itertools.islice(read_texts(contrast), len(texts)))
-    check_contrast(texts, others)
-    if sae is not None and others:
-        raise ValueError("sae and contrast are both given; LangFIR contrasts with random tokens, so give one")
-
-    method = "diffmean" if others else "sae-free"
-    loaded_sae = None
-    if sae is not None:
-        method = "langfir"
-        loaded_sae = load_sae(sae, sae_id, layer)
-        loaded_sae.check_fits(model)
-        layer = loaded_sae.layer
-
-    random.Random(seed).shuffle(texts)
-    activations = ActivationStore(
-        model, tokenizer, texts, others, progress=language if progress else None, tokens_kept=None
-    )
-    setting = Setting(method, top_k=top_k, threshold=threshold, seed=seed)
-    search = _Search(activations, texts, language, setting, loaded_sae, layer, scale, relative_scale)
-    vector = with_promoted_tokens(model, tokenizer, search.run(progress), loaded_sae)
-    return replace(vector, **identity_of(model, revision))
-
-
 @dataclass(frozen=True)
-class _Search:
-    """One call of `discover`. A `layer` of None is to be chosen, and so is the scale if neither kind is given."""
+class Search:
+    """One search. A `layer` of None is to be chosen, and so is the scale if neither kind is given."""
 
     activations: ActivationStore
     sentences: list[str]
@@ -120,6 +37,7 @@ class _Search:
         return self.scale is None and self.relative_scale is None
 
     def run(self, progress: bool) -> SteeringVector:
+        """Return the vector of all the sentences, at the layer and scale that were given or did best."""
         calibrates = self.layer is None or self.scale_is_free
         if calibrates and len(self.sentences) < FEWEST_TO_CALIBRATE:
             raise ValueError(

@@ -11,8 +11,10 @@ from torch import Tensor
 from acros_common.atomic import replacing
 from acros_common.json_types import JsonObject
 
-FORMAT_VERSION = 2
-MAX_BYTES = 16 * 2**20
+FORMAT_VERSION = 3
+# The oldest version that knows each operator. An earlier release must refuse the others, rather than add them.
+VERSION_OF_OPERATOR = {"add": 1, "gate": 2, "overwrite": 2, "clamp": 3}
+MAX_BYTES = 512 * 2**20
 VECTOR_NAME = re.compile(r"[a-z]{2,3}(-[a-z0-9]{2,8})*\.safetensors")
 PLAIN_KEYS = ("format", "language", "method", "base_model", "revision", "model_type", "sae")  # The others are JSON.
 
@@ -24,8 +26,7 @@ def file_name(language: str) -> str:
 
 def write(path: Path, fields: JsonObject) -> None:
     """Write a vector's fields, in the oldest version that holds them. Those that are None are left out."""
-    # Earlier releases can use a vector that adds, and must refuse the others rather than add them.
-    version = FORMAT_VERSION if "operator" in fields else 1
+    version = VERSION_OF_OPERATOR[fields.get("operator", "add")]
     tensors = {}
     metadata = {"format": "langfir", "format_version": str(version)}
     for name, value in fields.items():

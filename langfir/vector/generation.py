@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 from transformers.generation.utils import GenerateOutput
 
 from acros_common.models.checks import require_head
+from langfir.vector.code_spans import code_finder
 from langfir.vector.generation_steps import prompt_among
 from langfir.vector.hooks import intervene
 from langfir.vector.steering_vector import SteeringVector
@@ -16,11 +17,18 @@ Vectors = SteeringVector | Sequence[SteeringVector | None] | None
 
 
 def generate(
-    model: PreTrainedModel, vectors: Vectors, *args: Any, positions: str = "last", **kwargs: Any
+    model: PreTrainedModel,
+    vectors: Vectors,
+    *args: Any,
+    positions: str = "last",
+    strength: float = 1.0,
+    keep_code: bool = False,
+    **kwargs: Any,
 ) -> "Tensor | GenerateOutput":
     """Return `model.generate(*args, **kwargs)`, steered in this call only, so threads can share a model.
 
-    `vectors` is one vector, or a list with a vector or None for each row of the batch.
+    `vectors` is one vector, or a list with a vector or None for each row of the batch. `SteeringVector.apply`
+    describes `positions`, `strength` and `keep_code`, which needs `tokenizer=` among the keywords.
 
     Example:
         >>> tokens = generate(model, [german, None, french], **inputs, max_new_tokens=40)
@@ -29,13 +37,15 @@ def generate(
     if vectors is None:
         interventions = []
     elif isinstance(vectors, SteeringVector):
-        interventions = [vectors.intervention(model)]
+        interventions = vectors.interventions(model, strength=strength)
     else:
         prompt = prompt_among(args, kwargs)
         check_one_a_row(vectors, 1 if prompt is None else len(prompt))
-        distinct = [vector for vector in dict.fromkeys(vectors) if vector is not None]
-        interventions = [vector.intervention(model, [other is vector for other in vectors]) for vector in distinct]
-    with intervene(model, interventions, positions):
+        interventions = []
+        for vector in dict.fromkeys(vectors):
+            if vector is not None:
+                interventions += vector.interventions(model, [other is vector for other in vectors], strength)
+    with intervene(model, interventions, positions, code=code_finder(keep_code, kwargs.get("tokenizer"))):
         return model.generate(*args, **kwargs)
 
 

@@ -1,14 +1,14 @@
-"""Which positions of a forward pass are "the last position of a step".
+"""Which step of generation each position of a forward pass belongs to.
 
-With a KV cache that is the pass's last position. Without one, and in assisted decoding, a pass recomputes the last
-positions of earlier steps too. So inside `generate` it is every position from the prompt's last on.
+Step 0 is the prompt's last position, which predicts the first new token. With a KV cache a pass holds one step.
+Without one, and in assisted decoding, it recomputes earlier steps too. A pass outside `generate` is step 0.
 
-Shapes: B batch, T tokens, D width.
+Shapes: B batch, T tokens in the pass, J tokens so far, D width.
 """
 
 import functools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -26,19 +26,31 @@ class Steps(threading.local):
     prompt_length: int | None = None  # None outside `generate`
     cached_length: int | None = None  # None without a cache, or with a recurrent one that does not count tokens
     attention_mask: object = None
+    token_ids: object = None  # (B,J): the text so far, which ends with the pass's own tokens
 
-    def last_positions(self, hidden: Tensor) -> Tensor:
-        """Return where `hidden` (B,T,D) is a step's last position: a mask (B,T), or (1,T) for all rows."""
+    def __init__(self) -> None:
+        self.memo: dict[object, Any] = {}  # For what every layer of a pass would work out again. Each pass empties it.
+
+    def numbers(self, hidden: Tensor) -> Tensor:
+        """Return the step of each position of `hidden` (B,T,D): (B,T), or (1,T) for all rows. Negative is none."""
         length = hidden.shape[1]
-        index = torch.arange(length, device=hidden.device)[None]
+        index = torch.arange(length)[None]
         if self.prompt_length is not None and self.cached_length is not None:
-            return index + self.cached_length >= self.prompt_length - 1
+            return index + self.cached_length - (self.prompt_length - 1)
         if self.prompt_length is not None:
-            return index >= min(self.prompt_length, length) - 1
+            return index - (min(self.prompt_length, length) - 1)
         if isinstance(self.attention_mask, Tensor) and self.attention_mask.ndim == 2:
-            real = self.attention_mask[:, -length:].to(hidden.device)
-            return index == (real * index).amax(1, keepdim=True)
-        return index == length - 1
+            real = self.attention_mask[:, -length:].cpu()
+            last = (real * index).amax(1, keepdim=True)
+            return -(index - last).abs().long()  # Padding after the last token is no later step.
+        return index - (length - 1)
+
+    def last_tokens(self, rows: int, count: int) -> Tensor:
+        """Return the ids of the text's last `count` tokens, (B,count), with -1 where they are not known."""
+        if not isinstance(self.token_ids, Tensor) or self.token_ids.ndim != 2 or len(self.token_ids) != rows:
+            return torch.full((rows, count), -1)
+        known = self.token_ids[:, max(0, self.token_ids.shape[1] - count) :].cpu()
+        return nn.functional.pad(known, (count - known.shape[1], 0), value=-1)
 
 
 class _Watch:
@@ -49,24 +61,28 @@ class _Watch:
         self.users = 0
         self.undo = ExitStack()
         self._hook_passes(decoder)
-        # A PEFT wrapper's generate calls that of the model inside it.
+        # A PEFT wrapper's generate calls that of the model inside it, but may prepare the inputs itself.
         generators = [module for module in model.modules() if isinstance(module, GenerationMixin)]
         if generators:
-            self._wrap_generate(generators[0], _virtual_tokens(model))
+            self._watch_prompts(generators[0], _virtual_tokens(model))
+            for owner in {model, generators[0]}:
+                self._watch_tokens(owner)
 
     def _hook_passes(self, decoder: nn.Module) -> None:
         # A hook that is removed while another thread is about to call it is called without its keywords.
-        def before_pass(module: nn.Module, args: object, kwargs: dict[str, object] | None = None) -> None:
+        def before_pass(module: nn.Module, args: Sequence[object], kwargs: dict[str, object] | None = None) -> None:
             kwargs = kwargs or {}
+            self.steps.memo = {}
             self.steps.attention_mask = kwargs.get("attention_mask")
             self.steps.cached_length = _cached_length(cache_among(kwargs))
+            if self.steps.prompt_length is None:
+                self.steps.token_ids = args[0] if args else kwargs.get("input_ids")
 
         self.undo.enter_context(decoder.register_forward_pre_hook(before_pass, with_kwargs=True))
 
-    def _wrap_generate(self, generator: GenerationMixin, virtual_tokens: int) -> None:
+    def _watch_prompts(self, generator: GenerationMixin, virtual_tokens: int) -> None:
         original = generator.generate
 
-        @functools.wraps(original)
         def generate(*args: Any, **kwargs: Any) -> object:
             outer_length = self.steps.prompt_length
             prompt = prompt_among(args, kwargs)
@@ -75,12 +91,29 @@ class _Watch:
                 return original(*args, **kwargs)
             finally:
                 self.steps.prompt_length = outer_length
+                self.steps.token_ids = None
 
-        if "generate" in vars(generator):
-            self.undo.callback(setattr, generator, "generate", original)
+        self._replace(generator, "generate", generate)
+
+    def _watch_tokens(self, owner: GenerationMixin) -> None:
+        """A cached pass gets only its new tokens. This method gets the whole text, in the beams' present order."""
+        if not hasattr(type(owner), "prepare_inputs_for_generation"):
+            return
+        original = owner.prepare_inputs_for_generation
+
+        def prepare(*args: Any, **kwargs: Any) -> object:
+            self.steps.token_ids = args[0] if args else kwargs.get("input_ids")
+            return original(*args, **kwargs)
+
+        self._replace(owner, "prepare_inputs_for_generation", prepare)
+
+    def _replace(self, owner: object, name: str, method: Callable[..., object]) -> None:
+        original = getattr(owner, name)
+        if name in vars(owner):
+            self.undo.callback(setattr, owner, name, original)
         else:
-            self.undo.callback(delattr, generator, "generate")
-        generator.generate = generate
+            self.undo.callback(delattr, owner, name)
+        setattr(owner, name, functools.wraps(original)(method))
 
 
 _lock = threading.Lock()

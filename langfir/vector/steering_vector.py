@@ -16,16 +16,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
 from langfir.activations.identity import name_of
-from langfir.activations.layers import find_block, width_of
+from langfir.activations.layers import find_block, find_blocks, width_of
 from langfir.vector import file_format, storage
+from langfir.vector.clamp import Clamp
+from langfir.vector.code_spans import code_finder
 from langfir.vector.hooks import Intervention, intervene
 
-OPERATORS = ("add", "gate", "overwrite")
+OPERATORS = ("add", "gate", "overwrite", "clamp")
+CLAMP_PREFIX = "clamp."  # of its fields' names in a file
 
 
 @dataclass(frozen=True)
@@ -58,15 +61,19 @@ class Feature:
 class SteeringVector:
     """Adds `scale * unit(direction)` to the output of block `layer`. Change one with `dataclasses.replace`.
 
+    With `operator="clamp"` it holds the language in place instead, from `layer` on. Its `scale` is then its strength,
+    and its `direction` only describes it: the language's mean difference from the others, at the last layer.
+
     Attributes:
-        method: what made it: "custom", or one of `langfir.methods.METHODS`.
+        method: what made it: "custom", "clamp", or one of `langfir.methods.METHODS`.
         residual_norm: the median norm of the language's residuals at that layer; see `relative_scale`.
         promotes: the tokens whose logits the direction raises most.
         settings: discovery's settings, and the candidates that calibration tried.
-        operator: "add"; "gate", which adds only where `gate` fires; or "overwrite", which puts the vector's non-zero
-            values in place of the residual's.
+        operator: "add"; "gate", which adds only where `gate` fires; "overwrite", which puts the vector's non-zero
+            values in place of the residual's; or "clamp".
         gate: (n,D+1), rows of weights and a bias. It fires on a residual if any row gives more than 0.
         license: the base model's.
+        clamp: the matrices of a clamp.
 
     Example:
         >>> german = SteeringVector.from_pretrained("you/vectors", language="de")
@@ -90,6 +97,7 @@ class SteeringVector:
     operator: str = "add"
     gate: Tensor | None = field(default=None, repr=False)
     license: str | None = None
+    clamp: Clamp | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         direction = _unit(self.direction)
@@ -101,6 +109,10 @@ class SteeringVector:
             raise ValueError(
                 f"operator={self.operator!r}; use one of {', '.join(OPERATORS)}, and a gate only with gate"
             )
+        if (self.operator == "clamp") != (self.clamp is not None):
+            raise ValueError(f"operator={self.operator!r}; give a clamp with the operator clamp, and only with it")
+        if self.clamp is not None and self.clamp.width != len(direction):
+            raise ValueError(f"the clamp has width {self.clamp.width}, and the direction {len(direction)}")
         normalised = {
             "direction": direction,
             "gate": None if self.gate is None else _checked_gate(self.gate, len(direction)),
@@ -123,42 +135,83 @@ class SteeringVector:
         return self.scale / self.residual_norm if self.residual_norm else None
 
     def __str__(self) -> str:
-        share = "" if self.relative_scale is None else f" ({self.relative_scale:.2f} of the residual norm)"
-        lines = [f"{self.language}: {self.method} vector at layer {self.layer}, scale {self.scale:.4g}{share}"]
+        lines = [f"{self.language}: {self._summary()}"]
         if self.promotes:
             lines.append(f"  promotes {_quoted(self.promotes)}")
         lines += [f"  {feature}" for feature in self.features]
         return "\n".join(lines)
 
-    def apply(self, model: PreTrainedModel, positions: str = "last") -> AbstractContextManager[None]:
-        """Steer `model`, in every thread, inside a `with` block: at each step's "last" position, or at "all"."""
-        return intervene(model, [self.intervention(model)], positions, all_threads=True)
+    def _summary(self) -> str:
+        if self.clamp is not None:
+            layers = f"layers {self.layer}-{self.layer + self.clamp.layers - 1}"
+            return f"clamp at {layers}, strength {self.scale:.4g}, against {', '.join(self.clamp.other_languages)}"
+        share = "" if self.relative_scale is None else f" ({self.relative_scale:.2f} of the residual norm)"
+        return f"{self.method} vector at layer {self.layer}, scale {self.scale:.4g}{share}"
+
+    def apply(
+        self,
+        model: PreTrainedModel,
+        positions: str = "last",
+        *,
+        strength: float = 1.0,
+        keep_code: bool = False,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+    ) -> AbstractContextManager[None]:
+        """Steer `model`, in every thread, inside a `with` block.
+
+        Args:
+            positions: each generation step's "last" position, or "all", which steers the prompt too.
+            strength: 0 does nothing and 1 is the vector as it was made. Above 1, a clamp aims past its language.
+            keep_code: leave alone the code and the JSON keys that the model writes. It needs the `tokenizer`.
+        """
+        interventions = self.interventions(model, strength=strength)
+        return intervene(model, interventions, positions, all_threads=True, code=code_finder(keep_code, tokenizer))
+
+    def interventions(
+        self, model: PreTrainedModel, rows: Sequence[bool] | None = None, strength: float = 1.0
+    ) -> list[Intervention]:
+        """Return the change to each layer of `model`, for the prompts in `rows` or for all, once it is known to fit."""
+        if not math.isfinite(strength):
+            raise ValueError(f"strength={strength}; use a finite number, such as 1.2")
+        self._check_fits(model)
+        if self.clamp is not None:
+            return self.clamp.interventions(self.layer, self.scale * strength, rows)
+        return [Intervention(self.layer, functools.partial(self._steer, self.scale * self.direction, strength), rows)]
 
     def intervention(self, model: PreTrainedModel, rows: Sequence[bool] | None = None) -> Intervention:
-        """Return this vector's change to `model`, for the prompts in `rows` or for all, once it is known to fit."""
-        self._check_fits(model)
-        return Intervention(self.layer, functools.partial(self._steer, self.scale * self.direction), rows)
+        """Return the one change of a vector that is no clamp. See `interventions`."""
+        if self.clamp is not None:
+            raise ValueError("a clamp changes many layers; call interventions")
+        (intervention,) = self.interventions(model, rows)
+        return intervention
 
     def _check_fits(self, model: PreTrainedModel) -> None:
+        depth = len(find_blocks(model))
+        remedy = f"use it with {self.base_model or 'its own model'}, or discover a new one"
+        if self.clamp is not None and self.layer + self.clamp.layers != depth:
+            raise ValueError(
+                f"the {self.language} clamp is for a model of {self.layer + self.clamp.layers} layers, "
+                f"but this one has {depth}; {remedy}"
+            )
         find_block(model, self.layer)
         if self.width != width_of(model):
             raise ValueError(
                 f"the {self.language} vector has width {self.width}, but this model's residual stream has "
-                f"{width_of(model)}; use it with {self.base_model or 'its own model'}, or discover a new one"
+                f"{width_of(model)}; {remedy}"
             )
         name = name_of(model)
         if name and self.base_model and _without_owner(name) != _without_owner(self.base_model):
             warnings.warn(f"the {self.language} vector was made for {self.base_model}, not {name}", stacklevel=4)
 
-    def _steer(self, values: Tensor, hidden: Tensor) -> Tensor:
+    def _steer(self, values: Tensor, strength: float, hidden: Tensor) -> Tensor:
         values = values.to(hidden)
         if self.operator == "overwrite":
-            return torch.where(self.direction.to(hidden.device) != 0, values, hidden)
+            return torch.where(self.direction.to(hidden.device) != 0, hidden.lerp(values, strength), hidden)
         if self.gate is not None:
             gate = self.gate.to(hidden.device)
             scores = hidden.float() @ gate[:, :-1].T + gate[:, -1]
             values = values * (scores > 0).any(-1, keepdim=True)
-        return hidden + values
+        return hidden.add(values, alpha=strength)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> Path:
         """Write `<language>.safetensors`, and a card for all the folder's languages. Return the file."""
@@ -177,6 +230,7 @@ class SteeringVector:
         stored = file_format.read(path)
         try:
             stored["features"] = tuple(Feature(**feature) for feature in stored["features"])
+            stored["clamp"] = _stored_clamp(stored) if stored.get("operator") == "clamp" else None
             vector = cls(**{item.name: stored[item.name] for item in fields(cls) if item.name in stored})
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is a damaged steering vector ({error}); get a fresh copy") from error
@@ -186,9 +240,14 @@ class SteeringVector:
 
     def _stored_fields(self) -> JsonObject:
         stored = {**asdict(self), "width": self.width}
+        stored.update({CLAMP_PREFIX + name: value for name, value in (stored.pop("clamp") or {}).items()})
         if self.operator == "add":
             del stored["operator"]
         return stored
+
+
+def _stored_clamp(stored: JsonObject) -> Clamp:
+    return Clamp(**{key.removeprefix(CLAMP_PREFIX): stored[key] for key in stored if key.startswith(CLAMP_PREFIX)})
 
 
 def _own_copy(values: Tensor) -> Tensor:

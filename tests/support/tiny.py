@@ -9,6 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 import acros
 import langfir
 from acros_common.samples import sample_path
+from langfir.vector.clamp import Clamp
 
 VOCABULARY = 600
 SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 512}
@@ -108,3 +109,13 @@ def with_lora(model):
 
     config = LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"], init_lora_weights=False)
     return get_peft_model(model, config).eval()
+
+
+def tiny_clamp(language="de", seed=0, layer=0, layers=2, opening_token=None):
+    """A clamp with three stages of random edits, against two languages."""
+    generator = torch.Generator().manual_seed(seed)
+    writers = torch.randn(3, layers, 2, 32, generator=generator)
+    targets = torch.randn(3, layers, 2, generator=generator)
+    largest_norms = torch.full((layers,), 1e4)
+    clamp = Clamp(torch.linalg.pinv(writers).contiguous(), writers, targets, largest_norms, ["en", "fr"], opening_token)
+    return langfir.SteeringVector(writers[-1, -1, 0], layer, 1.0, language, "clamp", operator="clamp", clamp=clamp)

@@ -1,0 +1,139 @@
+"""`discover`: from a user's sentences to a vector or a clamp."""
+
+import itertools
+import random
+from collections.abc import Iterable
+from dataclasses import replace
+
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from acros_common.data import read_texts
+from acros_common.languages import language_code
+from acros_common.models.checks import require_head
+from langfir.activations.identity import identity_of
+from langfir.activations.store import ActivationStore
+from langfir.discovery.clamping import check_enough, discover_clamp
+from langfir.discovery.other_languages import Contrast, is_by_language, other_languages
+from langfir.discovery.promoted_tokens import with_promoted_tokens
+from langfir.discovery.search import Search
+from langfir.methods import Setting
+from langfir.methods.contrast import check_contrast
+from langfir.sae import SAESource, load_sae
+from langfir.vector import SteeringVector
+
+DISCOVERY_METHODS = ("clamp", "sae-free", "diffmean", "langfir")
+
+
+def discover(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    sentences: Iterable[str],
+    language: str,
+    sae: SAESource | None = None,
+    layer: int | None = None,
+    scale: float | None = None,
+    *,
+    method: str | None = None,
+    relative_scale: float | None = None,
+    sae_id: str | None = None,
+    contrast: Contrast | None = None,
+    extend_contrast: bool = False,
+    threshold: float = 0.8,
+    top_k: int = 100,
+    max_sentences: int = 100,
+    seed: int = 0,
+    revision: str | None = None,
+    progress: bool = True,
+) -> SteeringVector:
+    """Make a vector that steers `model` into the language of `sentences`.
+
+    Args:
+        sentences: anything that `acros.read_texts` takes. The first `max_sentences` are used.
+        language: its code, such as de, deu or deu_Latn.
+        method: "clamp" is the one for chat. It takes 20 sentences or more, and no SAE, layer or scale. By default the
+            vector is one that adds: "langfir" with an SAE, "diffmean" with a contrast, and else "sae-free".
+        sae, sae_id: anything that `load_sae` takes; the layer is then the SAE's. With no SAE, the direction is the
+            sentences' mean residual less that of random tokens.
+        contrast: sentences of the language to steer away from, in place of random tokens. This is the DiffMean
+            baseline, and takes no SAE. For a clamp it replaces the embedded languages, and may be a dict of several
+            by their codes.
+        extend_contrast: add a clamp's `contrast` to the embedded languages instead.
+        layer, scale: what is not given is chosen on a held-out fifth of the sentences.
+        relative_scale: instead of `scale`, a share of the median residual norm; 0.3 to 0.6 is usual.
+        threshold: tau, the share of samples in which a feature must be active.
+        top_k: the most features in the direction.
+        seed: for the random tokens and the held-out sentences.
+        revision: the model's, for the record. By default it is read from the Hub cache.
+
+    Example:
+        >>> german = discover(model, tokenizer, "german.txt", language="de", method="clamp")
+        >>> with german.apply(model):
+        ...     model.generate(**inputs)
+    """
+    require_head(model)
+    language = language_code(language)
+    if not 0 < threshold <= 1 or top_k < 1 or max_sentences < 1:
+        raise ValueError(
+            f"threshold={threshold}, top_k={top_k}, max_sentences={max_sentences}; use a share up to 1 and two counts"
+        )
+    method = choose_method(method, sae, contrast, extend_contrast, layer, scale, relative_scale)
+    texts = list(itertools.islice(read_texts(sentences), max_sentences))
+
+    loaded_sae = None
+    if method == "clamp":
+        check_enough(texts)
+        others = other_languages(texts, language, contrast, extend_contrast)
+        vector = discover_clamp(model, tokenizer, texts, language, others, seed, progress)
+    else:
+        source = [] if contrast is None else list(itertools.islice(read_texts(contrast), len(texts)))
+        check_contrast(texts, source)
+        if sae is not None:
+            loaded_sae = load_sae(sae, sae_id, layer)
+            loaded_sae.check_fits(model)
+            layer = loaded_sae.layer
+        random.Random(seed).shuffle(texts)
+        label = language if progress else None
+        activations = ActivationStore(model, tokenizer, texts, source, progress=label, tokens_kept=None)
+        setting = Setting(method, top_k=top_k, threshold=threshold, seed=seed)
+        vector = Search(activations, texts, language, setting, loaded_sae, layer, scale, relative_scale).run(progress)
+    return replace(with_promoted_tokens(model, tokenizer, vector, loaded_sae), **identity_of(model, revision))
+
+
+def choose_method(
+    method: str | None,
+    sae: object,
+    contrast: object,
+    extend_contrast: bool,
+    layer: int | None,
+    scale: float | None,
+    relative_scale: float | None,
+) -> str:
+    """Return the method that these arguments of `discover` ask for, or say which of them do not go together."""
+    if method is not None and method not in DISCOVERY_METHODS:
+        raise ValueError(f"method={method!r}; use one of {', '.join(DISCOVERY_METHODS)}, or make_vector for the others")
+    if method == "clamp":
+        if any(argument is not None for argument in (sae, layer, scale, relative_scale)):
+            raise ValueError(
+                "a clamp takes no SAE, layer or scale; leave them out, and set strength where you apply it"
+            )
+        return method
+
+    if extend_contrast or is_by_language(contrast):
+        raise ValueError(
+            "only a clamp contrasts with several languages; ask for the method clamp, or give one contrast"
+        )
+    if scale is not None and relative_scale is not None:
+        raise ValueError("scale and relative_scale are both given; give one")
+    if sae is not None and contrast is not None:
+        raise ValueError("sae and contrast are both given; LangFIR contrasts with random tokens, so give one")
+    implied = "sae-free"
+    if sae is not None:
+        implied = "langfir"
+    elif contrast is not None:
+        implied = "diffmean"
+    if method not in (None, implied):
+        raise ValueError(
+            f"method={method!r}, but the other arguments ask for {implied}; "
+            "langfir takes an SAE, diffmean a contrast, and sae-free neither"
+        )
+    return implied

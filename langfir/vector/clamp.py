@@ -1,0 +1,101 @@
+"""A clamp: at each layer, read how far a state lies towards each other language, and move it back by that much.
+
+    h += (target - h @ reader) @ writer
+
+A state that is in the language already hardly moves. langfir/methods/clamp_fitting.py solves for the three.
+
+Shapes: S stages, L layers, D width, n other languages, B batch, T tokens.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from langfir.vector.hooks import Change, Intervention
+
+
+class ClampEdit(NamedTuple):
+    """The clamp at one layer, for one stage of an answer."""
+
+    reader: Tensor  # (D,n)
+    writer: Tensor  # (n,D): each row is the language's mean less another language's
+    target: Tensor  # (n,): what the reader gives on the language itself
+
+    def at_strength(self, strength: float) -> "ClampEdit":
+        """Return the edit with a part of its pull, or above 1 with a further aim. A harder pull would oscillate."""
+        if strength <= 1:
+            return self._replace(writer=strength * self.writer)
+        return self.aimed_beyond(strength - 1)
+
+    def aimed_beyond(self, share: float) -> "ClampEdit":
+        """Return the edit with its target moved on, by a `share` of the mean difference from the other languages."""
+        return self._replace(target=self.target + share * self.writer.mean(0) @ self.reader)
+
+
+@dataclass(frozen=True, eq=False)
+class Clamp:
+    """Every edit of a clamp. The first stages are an answer's first tokens, one each, and the last is all the rest.
+
+    Attributes:
+        readers, writers, targets: the parts of each `ClampEdit`: (S,L,D,n), (S,L,n,D) and (S,L,n).
+        largest_norms: (L,). Longer states are attention sinks, which say nothing of the language and are left alone.
+        other_languages: the n names.
+        opening_token: the last token of the chat template before an answer, on which the first stage was measured.
+    """
+
+    readers: Tensor
+    writers: Tensor
+    targets: Tensor
+    largest_norms: Tensor
+    other_languages: Sequence[str]
+    opening_token: int | None = None
+
+    def __post_init__(self) -> None:
+        stages, layers, width, others = self.readers.shape
+        tensors = (self.readers, self.writers, self.targets, self.largest_norms)
+        shapes = (self.readers.shape, (stages, layers, others, width), (stages, layers, others), (layers,))
+        fits = all(tensor.shape == shape for tensor, shape in zip(tensors, shapes, strict=True))
+        if not fits or not self.readers.numel() or len(self.other_languages) != others:
+            raise ValueError("the clamp's matrices do not fit each other")
+        if not all(tensor.dtype == torch.float32 and tensor.isfinite().all() for tensor in tensors):
+            raise ValueError("the clamp's matrices must hold finite float32 numbers")
+
+    @property
+    def layers(self) -> int:
+        """How many layers it edits. They are the model's last."""
+        return self.readers.shape[1]
+
+    @property
+    def width(self) -> int:
+        """The width of the residual stream that it fits."""
+        return self.readers.shape[2]
+
+    def interventions(self, first_layer: int, strength: float, rows: Sequence[bool] | None) -> list[Intervention]:
+        """Return the change to each layer from `first_layer` on, for the prompts in `rows` or for all."""
+        if strength < 0:
+            raise ValueError(f"strength={strength}; a clamp takes 0 or more, such as 1.2")
+        interventions = []
+        for index, largest_norm in enumerate(self.largest_norms.tolist()):
+            stages = map(ClampEdit, self.readers[:, index], self.writers[:, index], self.targets[:, index])
+            *first, usual = [_change(edit.at_strength(strength), largest_norm) for edit in stages]
+            interventions.append(Intervention(first_layer + index, usual, rows, first, self.opening_token))
+        return interventions
+
+
+def _change(edit: ClampEdit, largest_norm: float) -> Change:
+    @functools.cache
+    def edit_on(device: torch.device) -> ClampEdit:
+        return ClampEdit(*(part.to(device) for part in edit))
+
+    def change(hidden: Tensor) -> Tensor:
+        reader, writer, target = edit_on(hidden.device)
+        states = hidden.float()
+        is_ordinary = torch.linalg.vector_norm(states, dim=-1, keepdim=True) <= largest_norm
+        distances = (target - states @ reader) * is_ordinary  # (B,T,n)
+        return (states + distances @ writer).to(hidden.dtype)
+
+    return change
