@@ -8,7 +8,6 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from acros_common.data import Texts, read_texts
 from acros_common.data.files import StrPath
 from acros_common.data.texts import TEXT_COLUMNS
-from acros_common.languages import variety_name
 from acros_common.samples import sample_path
 from langfir.vector import SteeringVector
 from langfir.vector.completions import Completion, complete
@@ -23,11 +22,6 @@ def read_prompts(source: StrPath | Iterable[object] | None = None, **options: An
     if source is None:
         return read_texts(sample_path("chat_prompts.txt"))
     return read_texts(source, default_columns=PROMPT_COLUMNS, **options)
-
-
-def system_prompt(language: str) -> str:
-    """Return the system prompt that a vector is compared with, such as "Always answer in German." for `de`."""
-    return f"Always answer in {variety_name(language)}."
 
 
 def answer(

@@ -10,9 +10,10 @@ from acros_common.json_types import JsonObject
 from acros_common.language_id import DEFAULT_IDENTIFIER
 from acros_common.results import Result
 from langfir.activations.identity import name_of
-from langfir.checking.answering import BATCH_SIZE, MAX_NEW_TOKENS, answer, read_prompts, system_prompt
+from langfir.checking.answering import BATCH_SIZE, MAX_NEW_TOKENS, answer, read_prompts
 from langfir.checking.judges import DEFAULT_ENCODER, EncoderSource, IdentifierSource, load_encoder, load_identifier
 from langfir.checking.judging import judge
+from langfir.discovery.instruction import system_prompt
 from langfir.vector import SteeringVector
 
 

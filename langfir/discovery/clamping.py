@@ -16,15 +16,17 @@ from acros_common.data import read_rows
 from acros_common.models.batching import check_lengths
 from acros_common.samples import sample_path
 from langfir.activations.conversations import Conversation, conversations, opening_token
-from langfir.activations.layers import find_blocks
+from langfir.activations.layers import find_blocks, width_of
 from langfir.activations.residuals import OUTLIER_NORM_RATIO, read_positions
+from langfir.discovery.instruction import PUSH_DEPTHS, as_pushes, instruction_effects
 from langfir.discovery.other_languages import embedded_sentences
-from langfir.methods.clamp_fitting import LayerStates, fit_layer
+from langfir.methods.clamp_fitting import FIRM, GENTLE, OPENING, LanguageStates, opening_geometry, word_geometry
 from langfir.vector import SteeringVector
 from langfir.vector.clamp import Clamp, ClampEdit
 
 FEWEST_SENTENCES = 20
 FIRST_DEPTH = 0.15  # The layers below it mostly hold the token itself.
+ENOUGH_OBEDIENCE = 0.25  # Where an instruction does less than this, the first tokens are held firmly.
 TARGET_CONVERSATIONS = 5
 CONTRAST_CONVERSATIONS = 4  # shared among the other languages, of which each gets at least one
 # The names of the three sets of texts that are no other language. No language code has a space.
@@ -55,25 +57,45 @@ def discover_clamp(
     """Return the clamp that holds `model` in the language of `sentences`, and out of each of the `others`."""
     depth = len(find_blocks(model))
     layers = range(int(FIRST_DEPTH * depth), depth)
-    texts = _as_conversations(model, tokenizer, sentences, others, seed)
+    varied = _varied(sentences, seed)
+    texts = _as_conversations(model, tokenizer, varied, others)
     states = _States(model, texts, layers, f"{language}: reading sentences" if progress else None)
 
+    openings = states.openings(layers[-1])
+    if tokenizer.chat_template:
+        exchanges = [(question, sentence) for (question, _), sentence in zip(_english_chats(), varied, strict=False)]
+        effects = instruction_effects(model, tokenizer, language, exchanges, layers)
+    else:
+        effects = {layer: torch.zeros(len(PUSH_DEPTHS), width_of(model)) for layer in layers}
+    obedience = _share_of_the_way(effects[layers[-1]][0], openings)
+    first_grip = GENTLE if obedience > ENOUGH_OBEDIENCE else FIRM
+
     edits = []
-    largest_norms = []
     for layer in tqdm(layers, f"{language}: solving", disable=not progress, leave=False):
-        at_layer, largest_norm = states.take(layer)
-        contrasts = [at_layer[name] for name in others]
-        english = at_layer.get(ENGLISH) or at_layer["en"]
-        edits.append(fit_layer(at_layer[TARGET], contrasts, english, at_layer[CHATS]))
-        largest_norms.append(largest_norm)
+        words = word_geometry(states.words(layer))
+        edits.append([words.edit(first_grip), words.edit(first_grip), words.edit(GENTLE)])
+    if tokenizer.chat_template:
+        edits[-1][0] = opening_geometry(openings, states.words(layers[-1])).edit(OPENING)
 
     readers, writers, targets = _stacked(edits)
-    clamp = Clamp(readers, writers, targets, torch.tensor(largest_norms), list(others), opening_token(tokenizer))
+    pushes = as_pushes(effects, depth)
+    largest_norms = torch.tensor([states.largest_norm(layer) for layer in layers])
+    clamp = Clamp(readers, writers, targets, pushes, largest_norms, list(others), opening_token(tokenizer))
     direction = writers[-1, -1].mean(0)
-    settings = {"sentences": len(sentences), "seed": seed}
+    settings = {"sentences": len(sentences), "seed": seed, "obedience": round(obedience, 3)}
     return SteeringVector(
         direction, layers[0], 1.0, language, "clamp", settings=settings, operator="clamp", clamp=clamp
     )
+
+
+def _share_of_the_way(effect: Tensor, openings: LanguageStates) -> float:
+    """Return how far an instruction's `effect` takes an opening, from English at 0 to the language at 1."""
+    way = openings.target.mean(0) - openings.english.mean(0)
+    return float(effect @ way / (way @ way).clamp(min=1e-12))
+
+
+def _english_chats() -> list[Sequence[str]]:
+    return [row.values for row in read_rows(sample_path("chats.jsonl"), [("question",), ("answer",)])]
 
 
 def _as_conversations(
@@ -81,18 +103,16 @@ def _as_conversations(
     tokenizer: PreTrainedTokenizerBase,
     sentences: Sequence[str],
     others: Mapping[str, Sequence[str]],
-    seed: int,
 ) -> dict[str, list[Conversation]]:
     def first(count: int, of: Sequence[str]) -> list[Conversation]:
         return list(itertools.islice(conversations(model, tokenizer, of), count))
 
     each = max(1, CONTRAST_CONVERSATIONS // len(others))
     texts = {name: first(each, own) for name, own in others.items()}
-    texts[TARGET] = first(TARGET_CONVERSATIONS, _varied(sentences, seed))
+    texts[TARGET] = first(TARGET_CONVERSATIONS, sentences)
     if "en" not in others:
         texts[ENGLISH] = first(1, embedded_sentences("en"))
-    chats = read_rows(sample_path("chats.jsonl"), [("question",), ("answer",)])
-    turns = itertools.chain.from_iterable(row.values for row in chats)
+    turns = itertools.chain.from_iterable(_english_chats())
     texts[CHATS] = list(conversations(model, tokenizer, turns, most_turns=2))
     return texts
 
@@ -127,17 +147,25 @@ class _States:
         set_of_owner = torch.tensor([number for number, each in enumerate(texts.values()) for _ in each])
         self.members = {name: set_of_owner[found.owners] == number for number, name in enumerate(texts)}
 
-    def take(self, layer: int) -> tuple[dict[str, LayerStates], float]:
-        """Return each set's states at `layer`, without attention sinks, and the norm above which a state is one."""
-        states = self.by_layer.pop(layer)
-        norms = states.norm(dim=-1)
-        largest_norm = OUTLIER_NORM_RATIO * norms.median().item()
-        is_word = ~self.is_opening & (norms <= largest_norm)
-        at_layer = {
-            name: LayerStates(states[member & is_word], states[member & self.is_opening])
-            for name, member in self.members.items()
-        }
-        return at_layer, largest_norm
+    def largest_norm(self, layer: int) -> float:
+        """Return the norm above which a state at `layer` is an attention sink."""
+        return OUTLIER_NORM_RATIO * self.by_layer[layer].norm(dim=-1).median().item()
+
+    def words(self, layer: int) -> LanguageStates:
+        """Return the states of the sentences' own tokens, without attention sinks."""
+        is_ordinary = self.by_layer[layer].norm(dim=-1) <= self.largest_norm(layer)
+        return self._by_kind(layer, is_ordinary & ~self.is_opening)
+
+    def openings(self, layer: int) -> LanguageStates:
+        """Return the states of the last token before each answer."""
+        return self._by_kind(layer, self.is_opening)
+
+    def _by_kind(self, layer: int, chosen: Tensor) -> LanguageStates:
+        sets = {name: self.by_layer[layer][member & chosen] for name, member in self.members.items()}
+        target = sets.pop(TARGET)
+        chats = sets.pop(CHATS)
+        english = sets.pop(ENGLISH) if ENGLISH in sets else sets["en"]
+        return LanguageStates(target, list(sets.values()), english, chats)
 
 
 def _marked(conversation: Conversation, positions: Sequence[int]) -> list[bool]:

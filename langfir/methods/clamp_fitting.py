@@ -18,53 +18,56 @@ from langfir.vector.clamp import ClampEdit
 RIDGE = 1.5  # of S's mean eigenvalue. There are about as few tokens as S has dimensions.
 
 
-class Stage(NamedTuple):
-    """How one part of an answer is clamped. The values were chosen on validation prompts."""
+class Grip(NamedTuple):
+    """How firmly an edit holds. The values were chosen on validation prompts."""
 
     pull: float  # The share of the distance that one layer closes.
-    damping: (
-        float  # λ. It weakens the edit where the languages are hard to tell apart, and the reading is mostly noise.
-    )
+    damping: float  # λ. It weakens the edit where the languages are hard to tell apart, and the reading is noisy.
     overshoot: float  # How far beyond the language it aims, as a share of D's mean column.
 
 
-# The first two tokens decide the language, against a prompt in another. After them the text mostly keeps to it.
-FIRST_TOKEN = Stage(pull=1.0, damping=0.0, overshoot=0.1)
-SECOND_TOKEN = Stage(pull=1.0, damping=10.0, overshoot=0.1)
-LATER_TOKENS = Stage(pull=0.3, damping=45.0, overshoot=0.0)
+GENTLE = Grip(pull=0.3, damping=45.0, overshoot=0.0)  # Enough to keep a text in its language. More spoils its facts.
+FIRM = Grip(pull=1.0, damping=10.0, overshoot=0.1)  # Turns a text that is in another.
+OPENING = Grip(pull=1.0, damping=10.0, overshoot=0.0)  # At the last layer, it leaves no English first word.
 
 
-class LayerStates(NamedTuple):
-    """The states of one set of texts at one layer."""
+class LanguageStates(NamedTuple):
+    """States (N,D) at one layer, of each kind of text that a clamp is fitted on.
 
-    tokens: Tensor  # (N,D), of its words
-    openings: Tensor  # (N,D), at the last token before each answer
-
-
-def fit_layer(
-    target: LayerStates, others: Sequence[LayerStates], english: LayerStates, chats: LayerStates
-) -> list[ClampEdit]:
-    """Return one layer's edits: for an answer's first token, for its second, and for the rest.
-
-    Args:
+    Attributes:
         target, others: sentences of the language, and of each language to steer away from.
         english, chats: English sentences, and English questions with their answers. What differs between these two,
             such as lists, numbers and code, is not language, so the reader learns to ignore it.
     """
+
+    target: Tensor
+    others: Sequence[Tensor]
+    english: Tensor
+    chats: Tensor
+
+    def between_styles(self) -> Tensor:
+        """Return the second moment of the chats' states around plain English: (D,D)."""
+        return _second_moment(self.chats - self.english.mean(0))
+
+
+def word_geometry(words: LanguageStates) -> "Geometry":
+    """Return where the language's words lie among the others'."""
+    return Geometry(words.target, words.others, _noise_among(words))
+
+
+def opening_geometry(openings: LanguageStates, words: LanguageStates) -> "Geometry":
+    """Return the same for the template's last token before an answer. There are too few of those for a covariance."""
+    return Geometry(openings.target, openings.others, _noise_among(words) + openings.between_styles())
+
+
+def _noise_among(words: LanguageStates) -> Tensor:
     # The language's own tokens weigh as much as all the others', since it is their content that an edit could spoil.
-    within_target = _second_moment(_centred(target.tokens))
-    within_others = _second_moment(torch.cat([_centred(other.tokens) for other in others]))
-    between_styles = _second_moment(chats.tokens - english.tokens.mean(0))
-    noise = (within_target + within_others + between_styles) / 3
-    words = _Geometry(target.tokens, [other.tokens for other in others], noise)
-
-    # An opening is a token of the template, so it has a mean and differences of its own.
-    opening_noise = noise + _second_moment(chats.openings - english.openings.mean(0))
-    openings = _Geometry(target.openings, [other.openings for other in others], opening_noise)
-    return [openings.edit(FIRST_TOKEN), words.edit(SECOND_TOKEN), words.edit(LATER_TOKENS)]
+    within_target = _second_moment(_centred(words.target))
+    within_others = _second_moment(torch.cat([_centred(other) for other in words.others]))
+    return (within_target + within_others + words.between_styles()) / 3
 
 
-class _Geometry:
+class Geometry:
     """Where a language lies among the others: m, D and S⁻¹D."""
 
     def __init__(self, target: Tensor, others: Sequence[Tensor], noise: Tensor) -> None:
@@ -73,12 +76,13 @@ class _Geometry:
         covariance = noise + RIDGE * noise.diagonal().mean() * torch.eye(len(noise))
         self.whitened = torch.cholesky_solve(self.differences, torch.linalg.cholesky(covariance))
 
-    def edit(self, stage: Stage) -> ClampEdit:
+    def edit(self, grip: Grip) -> ClampEdit:
+        """Return the edit that moves a state back to the language."""
         separation = self.differences.T @ self.whitened  # (n,n)
-        damped = separation + stage.damping * torch.eye(len(separation))
+        damped = separation + grip.damping * torch.eye(len(separation))
         inverse = torch.linalg.pinv(damped, hermitian=True)  # Two contrasts may be one language.
-        reader = stage.pull * self.whitened @ inverse
-        return ClampEdit(reader, self.differences.T, self.mean @ reader).aimed_beyond(stage.overshoot)
+        reader = grip.pull * self.whitened @ inverse
+        return ClampEdit(reader, self.differences.T, self.mean @ reader).aimed_beyond(grip.overshoot)
 
 
 def _centred(states: Tensor) -> Tensor:

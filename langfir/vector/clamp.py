@@ -3,6 +3,7 @@
     h += (target - h @ reader) @ writer
 
 A state that is in the language already hardly moves. langfir/methods/clamp_fitting.py solves for the three.
+An answer's first tokens have no text before them to hold on to, so they are given a fixed push beforehand.
 
 Shapes: S stages, L layers, D width, n other languages, B batch, T tokens.
 """
@@ -42,6 +43,7 @@ class Clamp:
 
     Attributes:
         readers, writers, targets: the parts of each `ClampEdit`: (S,L,D,n), (S,L,n,D) and (S,L,n).
+        pushes: (S-1,L,D), added before the edits of the first stages.
         largest_norms: (L,). Longer states are attention sinks, which say nothing of the language and are left alone.
         other_languages: the n names.
         opening_token: the last token of the chat template before an answer, on which the first stage was measured.
@@ -50,17 +52,23 @@ class Clamp:
     readers: Tensor
     writers: Tensor
     targets: Tensor
+    pushes: Tensor
     largest_norms: Tensor
     other_languages: Sequence[str]
     opening_token: int | None = None
 
     def __post_init__(self) -> None:
         stages, layers, width, others = self.readers.shape
-        tensors = (self.readers, self.writers, self.targets, self.largest_norms)
-        shapes = (self.readers.shape, (stages, layers, others, width), (stages, layers, others), (layers,))
-        fits = all(tensor.shape == shape for tensor, shape in zip(tensors, shapes, strict=True))
-        if not fits or not self.readers.numel() or len(self.other_languages) != others:
+        fits = (
+            self.writers.shape == (stages, layers, others, width)
+            and self.targets.shape == (stages, layers, others)
+            and self.pushes.shape == (stages - 1, layers, width)
+            and self.largest_norms.shape == (layers,)
+            and len(self.other_languages) == others
+        )
+        if not fits or not self.readers.numel():
             raise ValueError("the clamp's matrices do not fit each other")
+        tensors = (self.readers, self.writers, self.targets, self.pushes, self.largest_norms)
         if not all(tensor.dtype == torch.float32 and tensor.isfinite().all() for tensor in tensors):
             raise ValueError("the clamp's matrices must hold finite float32 numbers")
 
@@ -81,12 +89,18 @@ class Clamp:
         interventions = []
         for index, largest_norm in enumerate(self.largest_norms.tolist()):
             stages = map(ClampEdit, self.readers[:, index], self.writers[:, index], self.targets[:, index])
-            *first, usual = [_change(edit.at_strength(strength), largest_norm) for edit in stages]
+            *holds, usual = [_holding(edit.at_strength(strength), largest_norm) for edit in stages]
+            pushes = min(strength, 1) * self.pushes[:, index]
+            first = [_after_push(push, hold) for push, hold in zip(pushes, holds, strict=True)]
             interventions.append(Intervention(first_layer + index, usual, rows, first, self.opening_token))
         return interventions
 
 
-def _change(edit: ClampEdit, largest_norm: float) -> Change:
+def _after_push(push: Tensor, change: Change) -> Change:
+    return lambda hidden: change(hidden + push.to(hidden))
+
+
+def _holding(edit: ClampEdit, largest_norm: float) -> Change:
     @functools.cache
     def edit_on(device: torch.device) -> ClampEdit:
         return ClampEdit(*(part.to(device) for part in edit))

@@ -21,3 +21,17 @@ def test_a_spanish_vector_turns_english_openings_into_spanish(language_id):
     )
     assert plain == 0 and steered >= 14
     assert len(vector.revision) == 40 and not identifier.is_in(" \n", "en")
+
+
+def test_a_clamp_turns_a_chat_models_answers_from_the_first_word_and_they_end(language_id):
+    identifier = LanguageIdentifier(language_id)
+    model, tokenizer = load_model("ibm-granite/granite-4.0-350m")
+    clamp = langfir.discover(model, tokenizer, sentences("es", 100), "es", method="clamp")
+    questions = [
+        "What is the capital of Norway?",
+        "Quelle est la capitale du Canada ?",
+        "Wie viele Tage hat eine Woche?",
+    ]
+    answers = langfir.complete(model, tokenizer, questions * 2, [None] * 3 + [clamp] * 3, chat=True)
+    assert [identifier.is_in(answer.text, "es") for answer in answers] == [False] * 3 + [True] * 3
+    assert answers[3].text.startswith("La capital") and "Oslo" in answers[3].text and answers[3].ended

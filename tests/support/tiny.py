@@ -116,6 +116,7 @@ def tiny_clamp(language="de", seed=0, layer=0, layers=2, opening_token=None):
     generator = torch.Generator().manual_seed(seed)
     writers = torch.randn(3, layers, 2, 32, generator=generator)
     targets = torch.randn(3, layers, 2, generator=generator)
-    largest_norms = torch.full((layers,), 1e4)
-    clamp = Clamp(torch.linalg.pinv(writers).contiguous(), writers, targets, largest_norms, ["en", "fr"], opening_token)
+    pushes = torch.randn(2, layers, 32, generator=generator) / 4
+    readers = torch.linalg.pinv(writers).contiguous()
+    clamp = Clamp(readers, writers, targets, pushes, torch.full((layers,), 1e4), ["en", "fr"], opening_token)
     return langfir.SteeringVector(writers[-1, -1, 0], layer, 1.0, language, "clamp", operator="clamp", clamp=clamp)

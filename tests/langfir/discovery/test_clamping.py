@@ -104,4 +104,4 @@ def test_the_commands_make_and_apply_a_clamp(backbone_folder, tmp_path, capsys):
     assert output.startswith("de: clamp at layers 0-3, strength 1, against fr\n")
 
     generate = ["generate", "The bank", "--model", backbone_folder, "--vectors", tmp_path / "vectors", "--keep_code"]
-    assert printed(main, capsys, *generate) != printed(main, capsys, *generate, "--strength", 0)
+    assert printed(main, capsys, *generate, "--strength", 50) != printed(main, capsys, *generate, "--strength", 0)

@@ -52,6 +52,14 @@ def test_each_step_is_put_on_the_target_of_its_own_stage():
     assert stages == [[0, 1], [1, 1], [2, 2], [2, 2], [2, 2], [2, 2]]
 
 
+@pytest.mark.parametrize(("strength", "share"), [(0.5, 0.5), (1, 1), (2, 1)])
+def test_the_first_two_steps_are_pushed_and_no_later_one(strength, share):
+    only_pushes = replace(DE, clamp=replace(DE.clamp, writers=0 * DE.clamp.writers))
+    _, at_layer = only_pushes.interventions(tiny_backbone(), strength=strength)
+    moves = [change(torch.zeros(32)) for change in (*at_layer.first_changes, at_layer.change)]
+    assert_close(moves, [*(share * DE.clamp.pushes[:, 1]), torch.zeros(32)])
+
+
 def test_a_state_on_the_target_and_an_attention_sink_stay_where_they_are():
     change = DE.interventions(tiny_backbone())[0].change
     clamped = change(torch.randn(1, 3, 32, generator=torch.Generator().manual_seed(0)))
@@ -153,7 +161,7 @@ def test_what_cannot_work_is_refused_at_once(model, options, message):
 
 
 def assert_same_clamp(one, other):
-    for name in ("readers", "writers", "targets", "largest_norms"):
+    for name in ("readers", "writers", "targets", "pushes", "largest_norms"):
         assert torch.equal(getattr(one.clamp, name), getattr(other.clamp, name))
     assert (str(one), one.clamp.opening_token) == (str(other), other.clamp.opening_token)
 
@@ -176,6 +184,7 @@ def test_a_format_3_clamp_still_opens_whole():
     assert vector.clamp.readers.tolist() == [[[[1], [0]]], [[[0], [0.5]]]]
     assert vector.clamp.writers.tolist() == [[[[1, 0]]], [[[0, 2]]]]
     assert (vector.clamp.targets.tolist(), vector.clamp.largest_norms.tolist()) == ([[[3]], [[4]]], [50])
+    assert vector.clamp.pushes.tolist() == [[[0.25, -1]]]
     assert (vector.clamp.opening_token, vector.base_model) == (7, "me/model")
 
 
