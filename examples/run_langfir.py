@@ -1,22 +1,32 @@
-"""Steer a model into other languages, from 100 model-written sentences of each. Optional: a model, then languages."""
+"""Answer one chat in three languages, each from 20 model-written sentences. Optional: a model, then languages."""
 
 import sys
 
 import acros
 import langfir
-from acros import load_model
 from acros.samples import sample_path
 
-name, *languages = sys.argv[1:] or ["HuggingFaceTB/SmolLM2-360M"]
-model, tokenizer = load_model(name)
-prompts = ["The weather in the mountains", "My favourite thing about this city is"]
+name, *languages = sys.argv[1:] or ["ibm-granite/granite-4.0-350m"]
+model, tokenizer = acros.load_model(name)
 
-vectors = {}
-for language in languages or ["es"]:
-    sentences = acros.read_texts(sample_path("sentences.tsv"), column=language)
-    vectors[language] = langfir.discover(model, tokenizer, sentences, language=language)
-    print(f"{vectors[language]}\n  saved to {vectors[language].save_pretrained('runs/vectors')}")
+chat = [
+    {"role": "user", "content": "I have just moved to a flat with a balcony."},
+    {"role": "assistant", "content": "Congratulations! How can I help?"},
+    {"role": "user", "content": "Why do plants need sunlight? Answer in two sentences."},
+]
+for message in chat:
+    print(f"{message['role']}: {message['content']}")
 
-for label, vector in {"unsteered": None, **vectors}.items():
-    for prompt, text in zip(prompts, langfir.continue_texts(model, tokenizer, prompts, vector), strict=True):
-        print(f"\n[{label}] {prompt}{text}")
+clamps = {}
+for language in languages or ["de", "es", "zh"]:
+    sentences = acros.read_texts(sample_path("languages.tsv"), column=language)
+    clamps[language] = langfir.discover(model, tokenizer, sentences, language=language, method="clamp")
+    clamps[language].save_pretrained("runs/vectors")
+
+# One batch, in which each row has its own language. A model with no chat template continues the last message.
+vectors = {"unsteered": None, **clamps}
+prompt = chat if tokenizer.chat_template else chat[-1]["content"]
+answers = langfir.continue_texts(model, tokenizer, [prompt] * len(vectors), [*vectors.values()], max_new_tokens=128)
+for label, answer in zip(vectors, answers, strict=True):
+    print(f"\n[{label}] {answer}")
+print("\nThe clamps are in runs/vectors. Test one with: langfir check --vectors runs/vectors --language de")

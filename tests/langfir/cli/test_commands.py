@@ -57,7 +57,8 @@ def test_the_example_runs_on_a_tiny_model(backbone_folder, tmp_path, monkeypatch
     monkeypatch.setattr(sys, "argv", ["run_langfir.py", str(backbone_folder), "fr"])
     runpy.run_path(str(EXAMPLES / "run_langfir.py"))
     text = capsys.readouterr().out
-    assert "[unsteered] The weather" in text and "[fr] The weather" in text
+    assert text.partition("[unsteered]")[2].splitlines()[0] != text.partition("[fr]")[2].splitlines()[0]
+    assert langfir.SteeringVector.from_pretrained(tmp_path / "runs/vectors", "fr").method == "clamp"
 
 
 def test_the_app_picks_the_language_per_request(backbone_folder, tmp_path):
