@@ -13,6 +13,7 @@ if not PROGRAM.started_without_a_command():  # `langfir --help` does not wait fo
     from langfir.methods import Setting, make_vector
     from langfir.sae import load_sae
     from langfir.sae.training import train_sae
+    from langfir.serving import export_lora, export_merged
     from langfir.vector import Feature, SteeringVector
     from langfir.vector.completions import Completion, complete, continue_texts
     from langfir.vector.generation import generate
@@ -26,6 +27,8 @@ __all__ = [
     "check",
     "continue_texts",
     "discover",
+    "export_lora",
+    "export_merged",
     "generate",
     "load_sae",
     "make_vector",

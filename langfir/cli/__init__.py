@@ -9,7 +9,7 @@ COMMANDS = {
     "train-sae": Command("train_sae", "train a small sparse autoencoder on your text"),
     "generate": Command("generate", "continue a prompt in a vector's language"),
     "check": Command("check", "compare a vector with a system prompt, on a chat model's answers"),
-    "export": Command("export", "write a vector as a llama.cpp control vector"),
+    "export": Command("export", "write a vector as a LoRA adapter, a whole model or a llama.cpp control vector"),
     "benchmark": Command("benchmark", "compare steering methods on the paper's translation task"),
     "analyze": Command("analyze", "study a model's language features"),
 }

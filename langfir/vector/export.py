@@ -12,7 +12,7 @@ def export_gguf(vector: SteeringVector, path: str | os.PathLike[str]) -> None:
     if vector.operator != "add":
         raise ValueError(
             f"a control vector can only add, and this {vector.method} vector's operator is {vector.operator!r}; "
-            "export one of another method, such as sae-free or diffmean"
+            "export one of another method, such as sae-free, or a clamp with --format lora"
         )
     if vector.layer == 0:
         raise ValueError("llama.cpp cannot steer layer 0; discover a vector at a later layer")

@@ -199,9 +199,14 @@ class SteeringVector:
                 f"the {self.language} vector has width {self.width}, but this model's residual stream has "
                 f"{width_of(model)}; {remedy}"
             )
+        if not self.was_made_for(model):
+            message = f"the {self.language} vector was made for {self.base_model}, not {name_of(model)}"
+            warnings.warn(message, stacklevel=4)
+
+    def was_made_for(self, model: PreTrainedModel) -> bool:
+        """Return whether `model` has the name of the vector's base model, whoever owns it, or either has no name."""
         name = name_of(model)
-        if name and self.base_model and _without_owner(name) != _without_owner(self.base_model):
-            warnings.warn(f"the {self.language} vector was made for {self.base_model}, not {name}", stacklevel=4)
+        return not name or not self.base_model or _without_owner(name) == _without_owner(self.base_model)
 
     def _steer(self, values: Tensor, strength: float, hidden: Tensor) -> Tensor:
         values = values.to(hidden)

@@ -1,0 +1,134 @@
+"""An exported adapter or model steers as the vector does, in stock libraries."""
+
+import copy
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from huggingface_hub import ModelCard
+from peft import PeftModel
+from safetensors.torch import load_file
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import langfir
+from langfir.cli import main
+from langfir.serving import fitting
+from support.cli import printed, refusal
+from support.tiny import (
+    TURNS,
+    random_ids,
+    tiny_acros,
+    tiny_backbone,
+    tiny_clamp,
+    tiny_tokenizer,
+    tiny_vector,
+    with_lora,
+)
+
+IDS = random_ids(4, 12, high=300)
+VECTOR = tiny_vector(scale=6.0)
+WIDE = {"intermediate_size": 256}  # A real MLP has room for a constant, and one of 48 units has not.
+
+
+@pytest.fixture(autouse=True)
+def few_gradient_steps(monkeypatch):
+    monkeypatch.setattr(fitting, "GRADIENT_STEPS", 25)
+
+
+@torch.no_grad()
+def log_probabilities(model):
+    return model(IDS).logits.log_softmax(-1)
+
+
+def divergence(wanted, reached):
+    return (wanted.exp() * (wanted - reached)).sum(-1).mean()
+
+
+@pytest.mark.parametrize("family", ["llama", "granite", "qwen2", "neox", "gpt2", "gemma3"])
+def test_stock_peft_loads_the_adapter_and_follows_the_hook(family, tokenizer, tmp_path):
+    options = {"gpt2": {"n_inner": 256}, "granite": {**WIDE, "residual_multiplier": 0.25}}.get(family, WIDE)
+    model = tiny_backbone(family, **options)
+    plain = log_probabilities(model)
+    with VECTOR.apply(model, "all"):
+        wanted = log_probabilities(model)
+
+    fidelity = langfir.export_lora(model, tokenizer, VECTOR, tmp_path)
+    assert torch.equal(log_probabilities(model), plain) and all(each.grad is None for each in model.parameters())
+    reached = log_probabilities(PeftModel.from_pretrained(model, tmp_path))
+    assert divergence(wanted, reached) < 0.5 * divergence(wanted, plain)
+    assert fidelity.explained > 0.5 and fidelity.agreement > fidelity.control_agreement
+    assert all("lora_" in name and "bias" not in name for name in load_file(tmp_path / "adapter_model.safetensors"))
+    assert f"has {100 * fidelity.explained:.0f}% of the vector's effect" in ModelCard.load(tmp_path / "README.md").text
+
+
+@pytest.mark.filterwarnings("ignore:a poor fit")
+@pytest.mark.parametrize("make_model", [tiny_backbone, lambda: tiny_backbone("gpt2"), tiny_acros])
+def test_a_merged_model_equals_the_adapter_and_keeps_its_chat_template(make_model, tmp_path):
+    model = make_model()
+    tokenizer = tiny_tokenizer(chat_template=TURNS)
+    plain = log_probabilities(model)
+    langfir.export_merged(model, tokenizer, tiny_clamp(), tmp_path / "merged", rank=4)
+    langfir.export_lora(model, tokenizer, tiny_clamp(), tmp_path / "lora", rank=4)
+
+    merged = log_probabilities(AutoModelForCausalLM.from_pretrained(tmp_path / "merged"))
+    assert torch.equal(log_probabilities(model), plain) and divergence(merged, plain) > 1e-3
+    assert_close(merged, log_probabilities(PeftModel.from_pretrained(model, tmp_path / "lora")), atol=1e-3, rtol=1e-3)
+    assert AutoTokenizer.from_pretrained(tmp_path / "merged").chat_template == TURNS
+
+
+def test_a_poor_fit_gives_a_warning_and_says_so_in_the_card(tokenizer, tmp_path):
+    with pytest.warns(UserWarning, match="a poor fit"):
+        langfir.export_lora(tiny_backbone(intermediate_size=1), tokenizer, tiny_clamp(), tmp_path, rank=1)
+    assert "a poor fit" in (tmp_path / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_users_prompts_come_before_the_embedded_ones():
+    assert {"mine", "also mine"} < set(fitting.choose_prompts(["mine", "also mine", "mine"]))
+    many = [f"prompt {number}" for number in range(100)]
+    assert sorted(fitting.choose_prompts(many)) == sorted(many[:64])
+
+
+@pytest.mark.parametrize(
+    ("model", "vector", "options", "message"),
+    [
+        (tiny_backbone, tiny_vector(operator="overwrite"), {}, "cannot hold the operator 'overwrite'"),
+        (tiny_backbone, tiny_vector(model_type="gpt2"), {}, "made for gpt2, not llama"),
+        (lambda: tiny_backbone(name_or_path="me/one"), tiny_vector(base_model="me/two"), {}, "made for me/two"),
+        (lambda: tiny_backbone(num_hidden_layers=3), tiny_clamp(), {}, "model of 2 layers"),
+        (lambda: with_lora(tiny_backbone()), VECTOR, {}, "merge it first"),
+        (tiny_backbone, VECTOR, {"rank": 33}, "use 1 to 32"),
+    ],
+)
+@pytest.mark.parametrize("export", [langfir.export_lora, langfir.export_merged])
+def test_what_cannot_be_exported_is_refused_before_the_model_runs(export, model, vector, options, message, tmp_path):
+    model = model()
+    model.register_forward_pre_hook(lambda *_: pytest.fail("the model ran"))
+    with pytest.raises(ValueError, match=message):
+        export(model, tiny_tokenizer(), vector, tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.filterwarnings("ignore:a poor fit")
+def test_the_command_writes_what_loads_without_this_package_and_overwrites_nothing(backbone_folder, tmp_path, capsys):
+    replace(VECTOR, base_model="me/renamed").save_pretrained(tmp_path)
+    (tmp_path / "prompts.csv").write_text('id,prompt\n1,"Why, and how?"\n', encoding="utf-8")
+    command = ["export", "--format", "lora", "--vectors", tmp_path, "--model", backbone_folder, "--output"]
+    assert "already holds something" in refusal(main, capsys, *command, tmp_path)
+    assert "no folder" in refusal(main, capsys, *command, tmp_path / "prompts.csv" / "de")
+    assert "--same_model" in refusal(main, capsys, *command, tmp_path / "de")
+    options = ["--same_model", "--prompts", tmp_path / "prompts.csv"]
+    assert "of the vector's effect" in printed(main, capsys, *command, tmp_path / "de", *options)
+
+    program = (
+        "import sys; sys.modules.update(dict.fromkeys(['langfir', 'acros', 'acros_common']));"
+        "import peft, torch; model = peft.AutoPeftModelForCausalLM.from_pretrained('de');"
+        f"print(model(torch.tensor({IDS.tolist()})).logits.argmax(-1).tolist())"
+    )
+    output = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
+    base = AutoModelForCausalLM.from_pretrained(backbone_folder)
+    adapted = PeftModel.from_pretrained(copy.deepcopy(base), tmp_path / "de")
+    expected, plain = (str(log_probabilities(model).argmax(-1).tolist()) for model in (adapted, base))
+    assert output.stdout.strip() == expected != plain
