@@ -1,4 +1,4 @@
-"""Folders and Hub repositories of vectors: one file a language, and a card that lists them."""
+"""Folders and Hub repositories of vectors: one file a language, a card that lists them, and a script that steers."""
 
 import shutil
 import tempfile
@@ -16,19 +16,23 @@ from acros_common.hub import hub_options, is_hub_id, repo_files
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
 from langfir.vector import file_format
+from langfir.vector.custom_generate import SCRIPT, SPELLINGS
 from langfir.vector.file_format import VECTOR_NAME, file_name
+from langfir.vector.script_files import write_script
 from saving_acros import CARD_MARK, pushing
 
 CARD = "README.md"
 
 
 def save(folder: Path, fields: JsonObject) -> Path:
-    """Add a vector's file to `folder`, rewrite the card unless it is someone's own, and return the file."""
+    """Add a vector's file to `folder`, rewrite the card and script unless they are someone's own, and return it."""
     path = folder / file_name(fields["language"])
     file_format.write(path, fields)
+    vectors = _vectors_in(folder)
+    has_script = write_script(folder, [vector["language"] for vector in vectors])
     card = folder / CARD
     if not card.exists() or CARD_MARK.encode() in card.read_bytes():
-        write_text(card, _card(folder))
+        write_text(card, _card(vectors, has_script))
     return path
 
 
@@ -38,13 +42,14 @@ def push(repo_id: str, fields: JsonObject, private: bool | None, token: str | No
     with pushing(repo_id, "nothing local has changed"), tempfile.TemporaryDirectory() as folder:
         repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
         for name in api.list_repo_files(repo_id):
-            if name == CARD or VECTOR_NAME.fullmatch(name):
+            if name in (CARD, SCRIPT) or VECTOR_NAME.fullmatch(name):
+                Path(folder, name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(hf_hub_download(repo_id, name, token=token), Path(folder, name))
         path = save(Path(folder), fields)
         commit = api.upload_folder(
             repo_id=repo_id,
             folder_path=folder,
-            allow_patterns=[path.name, CARD],
+            allow_patterns=[path.name, CARD, SCRIPT, SPELLINGS],
             commit_message=f"Add the {fields['language']} steering vector",
         )
     return commit.commit_url
@@ -89,14 +94,20 @@ def _choose(source: str, wanted: str | None, files: Iterable[str]) -> str:
     return wanted or names[0]
 
 
-def _card(folder: Path) -> str:
+def _vectors_in(folder: Path) -> list[JsonObject]:
     vectors = []
     for path in sorted(folder.iterdir()):
         if VECTOR_NAME.fullmatch(path.name):
             with suppress(ValueError):  # Someone else's file is no reason to lose a save.
                 vectors.append(file_format.read(path))
+    return vectors
+
+
+def _card(vectors: list[JsonObject], has_script: bool) -> str:
     base_model = _shared(vectors, "base_model")
-    return render_card("langfir.md", base_model, _shared(vectors, "license"), ["langfir", "steering"], vectors=vectors)
+    license = _shared(vectors, "license")
+    tags = ["langfir", "steering"]
+    return render_card("langfir.md", base_model, license, tags, vectors=vectors, has_script=has_script)
 
 
 def _shared(vectors: list[JsonObject], key: str) -> str | None:

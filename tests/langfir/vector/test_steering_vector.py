@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 from langfir import Feature, SteeringVector
 from langfir.vector import file_format
+from langfir.vector.custom_generate import SCRIPT, SPELLINGS
 from langfir.vector.export import export_gguf
 from support.paths import FIXTURES
 from support.tiny import tiny_vector
@@ -59,7 +60,7 @@ def test_the_hub_keeps_other_languages_and_sends_only_the_one_asked_for(hub):
     de = tiny_vector(**FULL)
     tiny_vector("fr").push_to_hub("me/vectors")
     de.push_to_hub("me/vectors")
-    assert set(hub.repos["me/vectors"]) == {"README.md", "de.safetensors", "fr.safetensors"}
+    assert set(hub.repos["me/vectors"]) == {"README.md", "de.safetensors", "fr.safetensors", SCRIPT, SPELLINGS}
     assert all(row in hub.repos["me/vectors"]["README.md"] for row in (b"| de |", b"| fr |"))
     hub.downloads.clear()
     assert_same(SteeringVector.from_pretrained("me/vectors", language="de"), de)
@@ -90,7 +91,7 @@ def test_a_failed_save_keeps_the_previous_vector(tmp_path, monkeypatch):
     with pytest.raises(OSError):
         tiny_vector(seed=1).save_pretrained(tmp_path)
     assert_same(SteeringVector.from_pretrained(tmp_path), tiny_vector())
-    assert len(list(tmp_path.iterdir())) == 2
+    assert {path.name for path in tmp_path.iterdir()} == {"README.md", "custom_generate", "de.safetensors"}
 
 
 @pytest.mark.parametrize(
