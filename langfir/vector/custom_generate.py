@@ -170,6 +170,8 @@ def read_vector(path: Path) -> Vector:
             f"{path} has format_version={metadata['format_version']}, but {SCRIPT} reads up to {FORMAT_VERSION}; "
             "save the vector again with the newest acros-langfir"
         )
+    if metadata["language"] != path.stem:
+        raise ValueError(f"{path} holds a vector for {metadata['language']}; give the file that name")
     fields = {name: text if name in PLAIN_KEYS else json.loads(text) for name, text in metadata.items()}
     return {**fields, **tensors}
 

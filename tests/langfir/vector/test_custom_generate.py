@@ -1,8 +1,9 @@
 """A saved folder steers through Transformers' `custom_generate` exactly as `apply` does, without this package."""
 
 import ast
+import importlib
 import json
-import subprocess
+import multiprocessing
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -240,6 +241,7 @@ def test_a_bad_call_gives_a_clear_error(name, changes, options, message, folders
     [
         (lambda content: content[:-9], "truncated"),
         (lambda content: content.replace(b'"langfir"', b'"another"'), "not a LangFIR steering vector"),
+        (lambda content: content.replace(b'"de"', b'"fr"'), "holds a vector for fr"),
         (lambda content: content.replace(b'version":"1', b'version":"9'), "format_version=9.*save the vector again"),
     ],
 )
@@ -270,30 +272,29 @@ def test_the_script_knows_the_packages_format_and_imports_only_what_transformers
     assert packages == {"torch", "transformers", "safetensors", "huggingface_hub"}
 
 
-WITHOUT_THE_PACKAGE = """
-import sys
-
-sys.modules.update(dict.fromkeys(["langfir", "acros", "acros_common", "langcodes"]))  # Importing them now fails.
-sys.modules.update(dict.fromkeys(["sklearn", "scipy", "accelerate", "peft", "kernels"]))  # Transformers needs none.
-import torch
-from transformers import AutoModelForCausalLM
-
-model = AutoModelForCausalLM.from_pretrained(sys.argv[1])
-inputs = {"input_ids": torch.tensor([[3, 4, 5]]), "max_new_tokens": 4}
-repo = "me/standalone"
-print(%s.tolist())
-"""
+def run_without_the_package(call, names, output):
+    ours = ("langfir", "acros", "langcodes")
+    blocked = [name for name in sys.modules if name.startswith(ours) or name.endswith("_acros")]
+    sys.modules.update(dict.fromkeys(blocked))
+    with pytest.raises(ImportError):
+        importlib.import_module("langfir.vector.hooks")
+    output.write_text(json.dumps(eval(call, names).tolist()))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="forks, since importing torch again takes longer than all the rest")
 def test_the_cards_call_works_in_a_process_without_the_package(model, hub, tmp_path):
-    model.save_pretrained(tmp_path / "model")
     CLAMP.push_to_hub("me/standalone")
     card = hub.repos["me/standalone"]["README.md"].decode()
     (call,) = [line for line in card.splitlines() if "custom_generate=" in line]
-    command = [sys.executable, "-c", WITHOUT_THE_PACKAGE % call, "model"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    inputs = {"input_ids": torch.tensor([[3, 4, 5]]), "max_new_tokens": 4}
+    inputs = {**batch(), **LENGTH}
+    names = {"model": model, "inputs": inputs, "repo": "me/standalone"}
+    output = tmp_path / "tokens.json"
+    child = multiprocessing.get_context("fork").Process(
+        target=run_without_the_package, args=(call, names, output), daemon=True
+    )
+    child.start()
+    child.join(timeout=120)
+    assert child.exitcode == 0
     with CLAMP.apply(model):
         expected = model.generate(**inputs).tolist()
-    assert json.loads(result.stdout) == expected != model.generate(**inputs).tolist()
+    assert json.loads(output.read_text()) == expected != model.generate(**inputs).tolist()
