@@ -6,6 +6,8 @@ import random
 from collections import defaultdict
 from pathlib import Path
 
+from peft import PeftModel
+
 import acros
 import langfir
 from acros_common.results import Result
@@ -24,6 +26,7 @@ parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
 parser.add_argument("--dtype", default="float32")
 parser.add_argument("--languages", nargs="+", default=["de", "es", "ja", "zh"], choices=FLORES)
 parser.add_argument("--methods", nargs="+", default=["clamp", "sae-free"], help="Also any folder under OUTPUT_DIR.")
+parser.add_argument("--lora", action="store_true", help="Also export the clamp, and answer through stock PEFT.")
 parser.add_argument("--output_dir", type=Path, default=Path("runs/chat"), help="Delete it after changing the code.")
 flags = parser.parse_args()
 
@@ -59,6 +62,17 @@ def answers(name, vector=None, system=None):
     return [Completion(*cache[name][prompt]) for prompt in prompts]
 
 
+def adapter_answers(language):
+    folder = flags.output_dir / "lora" / language
+    if not folder.exists():
+        print(langfir.export_lora(model, tokenizer, vector_of("clamp", language), folder, progress=False), flush=True)
+    adapted = PeftModel.from_pretrained(model, folder)  # It changes the model in place.
+    completions = answers(f"lora {language}")
+    adapted.unload()
+    vars(model).pop("peft_config", None)
+    return completions
+
+
 def share(rows, score):
     return sum(row["scores"][score] for row in rows) / len(rows)
 
@@ -77,6 +91,8 @@ for language in flags.languages:
     ways = {"unsteered": answers("unsteered"), "system prompt": answers(f"system {language}", system=system)}
     for method in flags.methods:
         ways[method] = answers(f"{method} {language}", vector_of(method, language))
+    if flags.lora:
+        ways["lora"] = adapter_answers(language)
     result = checking.judge(prompts, ways, ways["unsteered"], language, **judges)
     print(f"{language}\n{result}\n", flush=True)
     for row in result.rows:
