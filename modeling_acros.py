@@ -10,7 +10,7 @@ K senses, D the width of the backbone's head, U distinct tokens.
 import inspect
 import os
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 import torch.nn.functional as F
@@ -376,6 +376,10 @@ class AcrosForCausalLM(AcrosPreTrainedModel, GenerationMixin):
     def set_output_embeddings(self, new_embeddings: nn.Module) -> None:
         """Replace the backbone's language-model head."""
         self.backbone.set_output_embeddings(new_embeddings)
+
+    def init_continuous_batching(self, *args: object, **kwargs: object) -> NoReturn:
+        """Refuse `generate_batch` and its managers, whose paged cache has no place for the senses."""
+        raise ValueError("an ACROS model cannot do continuous batching (generate_batch); call generate on a batch")
 
     @staticmethod
     def create_masks_for_generate(attention_mask: Tensor | None, **kwargs: Any) -> Tensor | None:

@@ -12,7 +12,7 @@ if not PROGRAM.started_without_a_command():  # `acros --help` does not wait for 
     from acros.card import render_model_card
     from acros.loading import load_model
     from acros.senses import compare_senses, inspect_senses
-    from acros.steering import SenseEdit, choose_edit
+    from acros.steering import SenseEdit, choose_edit, generate
     from acros.wsd import disambiguate
     from acros_common.data import read_parallel, read_texts
     from configuration_acros import AcrosConfig
@@ -30,6 +30,7 @@ __all__ = [
     "choose_edit",
     "compare_senses",
     "disambiguate",
+    "generate",
     "inspect_senses",
     "load_model",
     "read_parallel",

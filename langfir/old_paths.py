@@ -13,7 +13,7 @@ OLD_PATHS = {
     "langfir.language_control": Moved("langfir.benchmark.language_control"),
     "langfir.metrics": Moved("langfir.benchmark.metrics"),
     "langfir.plots": Moved("langfir.analysis.plots"),
-    "langfir.positions": Moved("langfir.vector.generation_steps"),
+    "langfir.positions": Moved("langfir.vector.generation_steps", "acros_common.models.generate_calls"),
     "langfir.readings": Moved(
         "langfir.activations.store",
         Readings="langfir.activations.store:ActivationStore",

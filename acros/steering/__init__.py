@@ -2,6 +2,7 @@
 
 from acros.steering.choose import choose_edit
 from acros.steering.edits import SenseEdit, WordChange
+from acros.steering.generation import generate
 from acros.steering.selectors import SELECTORS, own_substitutes, select_senses
 
-__all__ = ["SELECTORS", "SenseEdit", "WordChange", "choose_edit", "own_substitutes", "select_senses"]
+__all__ = ["SELECTORS", "SenseEdit", "WordChange", "choose_edit", "generate", "own_substitutes", "select_senses"]

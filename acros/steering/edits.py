@@ -1,23 +1,17 @@
-"""An edit to one word's senses, and how it is applied to a model.
+"""An edit to one word's senses.
 
 Shapes: B batch, T tokens of one call, J positions so far (cached ones too), K senses, V vocabulary.
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from acros.senses.checks import require_senses
-from cache_acros import cache_among
+from acros.steering.hooks import PADDING_POSITION, editing
 from modeling_acros import AcrosForCausalLM
-
-POSITIONAL_INPUTS = ("input_ids", "attention_mask", "position_ids", "past_key_values")  # of the model's `forward`
-PADDING_POSITION = -1
 
 
 @dataclass(frozen=True)
@@ -63,43 +57,29 @@ class SenseEdit:
                 lines.append(f"  {label}  {change.word!r:18} {change.before:8.3%} -> {change.after:8.3%}")
         return "\n".join(lines)
 
-    @contextmanager
-    def apply(self, model: AcrosForCausalLM) -> Iterator[None]:
-        """Edit every call of `model` inside the block, `generate` included. Nothing of it stays in a KV cache.
+    @property
+    def num_senses(self) -> int:
+        """K, of the model that the edit was chosen on."""
+        return len(self.scales)
 
-        A call whose text differs from the prompt at or before the edited token raises a ValueError.
+    def apply(self, model: AcrosForCausalLM) -> AbstractContextManager[None]:
+        """Edit every call of `model`, in every thread, inside a `with` block. Nothing of it stays in a KV cache.
+
+        A call whose text differs from the prompt at or before the edited token raises a ValueError. `acros.generate`
+        edits one call only.
 
         Example:
             >>> with edit.apply(model):
             ...     model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=8)
         """
-        require_senses(model)
-        if len(self.scales) != model.config.num_senses:
-            raise ValueError(f"the edit is for {len(self.scales)} senses, and this model has {model.config.num_senses}")
-        with _unwrap(model).register_forward_pre_hook(self._add_scales, with_kwargs=True):
-            yield
+        return editing(model, [self], all_threads=True)
 
-    def _add_scales(
-        self, model: AcrosForCausalLM, args: tuple[object, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[object, ...], dict[str, Any]]:
-        """Return the arguments of one forward pass, with this edit's `sense_scales` (B,K,J) among them."""
-        inputs: dict[str, Any] = dict(zip(POSITIONAL_INPUTS, args, strict=False)) | kwargs
-        ids = inputs.get("input_ids")
-        tokens = inputs["inputs_embeds"] if ids is None else ids
-        cache = cache_among(inputs)
-        num_cached = 0 if cache is None else int(cache.get_seq_length())
-        gate = model.pathway.gate
-
-        positions = _text_positions(tokens, num_cached, inputs.get("attention_mask")).to(gate.device)
+    def sense_scales(self, ids: Tensor | None, positions: Tensor) -> Tensor:
+        """Return the factors (B,K,J) for a pass on `ids` (B,T), from each token's `positions` in its text, (B,J)."""
         if ids is not None:
-            self._check_prompt(ids.to(gate.device), positions[:, num_cached:])
-
-        is_anchor = positions == self.anchor
-        scales = torch.where(is_anchor[:, None], self.scales.to(gate)[:, None], 1.0)
-        earlier_scales = kwargs.get("sense_scales")  # the caller's, or another edit's
-        if earlier_scales is not None:
-            scales = scales * earlier_scales
-        return args, {**kwargs, "sense_scales": scales}
+            self._check_prompt(ids, positions[:, -ids.shape[1] :])
+        is_anchor = (positions == self.anchor).to(self.scales.device)
+        return torch.where(is_anchor[:, None], self.scales[:, None], 1.0)
 
     def _check_prompt(self, ids: Tensor, positions: Tensor) -> None:
         """Refuse token `ids` (B,T) that differ from the prefix where their `positions` (B,T) lie inside it."""
@@ -107,20 +87,3 @@ class SenseEdit:
         expected = torch.tensor(self.prefix, device=ids.device)[positions[in_prefix]]
         if not torch.equal(ids[in_prefix], expected):
             raise ValueError("this edit was chosen for another prompt; call choose_edit on the text that you run")
-
-
-def _unwrap(model: nn.Module) -> nn.Module:
-    """Return the module that owns the pathway. A PEFT wrapper's `generate` calls that one, not the wrapper."""
-    return next(module for module in model.modules() if "pathway" in dict(module.named_children()))
-
-
-def _text_positions(tokens: Tensor, num_cached: int, attention_mask: Tensor | None) -> Tensor:
-    """Return the position of each cached and new token in its own text, not counting padding: (B,J)."""
-    batch_size, num_new = tokens.shape[:2]
-    length = num_cached + num_new
-    if attention_mask is None:
-        is_real = torch.ones(batch_size, length, dtype=torch.bool)
-    else:
-        is_real = attention_mask[:, :length].bool()
-    positions = is_real.cumsum(1) - 1
-    return positions.masked_fill(~is_real, PADDING_POSITION)

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from acros_common.models.attaching import Hook
+from acros_common.models.eager import running_eagerly
+
 BlockOutput = Tensor | tuple[Tensor, ...] | list[Tensor]
 
 # What configs call the number of parallel residual streams: AltUp (Gemma 3n), and hyper-connections.
@@ -71,13 +74,12 @@ def changing_output(block: nn.Module, change: Callable[[Tensor], Tensor], all_th
     thread = threading.get_ident()
 
     def hook(module: nn.Module, args: object, output: BlockOutput) -> BlockOutput:
-        if module is not block:  # A copy of the model inherits its hooks.
-            return output
         if not all_threads and threading.get_ident() != thread:
             return output
         if isinstance(output, Tensor):
             return change(output)
         return change(output[0]), *output[1:]
 
-    with block.register_forward_hook(hook, prepend=True):  # First, so that recorded hidden states show the change.
+    # First among the hooks, so that recorded hidden states show the change.
+    with running_eagerly(), block.register_forward_hook(Hook(hook), prepend=True):
         yield

@@ -8,8 +8,8 @@ from transformers import PreTrainedModel
 from transformers.generation.utils import GenerateOutput
 
 from acros_common.models.checks import require_head
+from acros_common.models.generate_calls import prompt_among
 from langfir.vector.code_spans import code_finder
-from langfir.vector.generation_steps import prompt_among
 from langfir.vector.hooks import intervene
 from langfir.vector.steering_vector import SteeringVector
 
@@ -45,6 +45,11 @@ def generate(
         for vector in dict.fromkeys(vectors):
             if vector is not None:
                 interventions += vector.interventions(model, [other is vector for other in vectors], strength)
+    if interventions and kwargs.get("cache_implementation") == "paged":
+        raise ValueError(
+            'cache_implementation="paged" is continuous batching, which runs in a thread of its own; '
+            "call model.generate_batch inside `with vector.apply(model)`"
+        )
     with intervene(model, interventions, positions, code=code_finder(keep_code, kwargs.get("tokenizer"))):
         return model.generate(*args, **kwargs)
 

@@ -1,148 +1,115 @@
 """Which step of generation each position of a forward pass belongs to.
 
-Step 0 is the prompt's last position, which predicts the first new token. With a KV cache a pass holds one step.
-Without one, and in assisted decoding, it recomputes earlier steps too. A pass outside `generate` is step 0.
-
-Shapes: B batch, T tokens in the pass, J tokens so far, D width.
+With a KV cache a pass holds one step. Without one, and in assisted decoding, it recomputes earlier steps too.
+A pass outside `generate` is step 0 at the end of each text.
 """
 
-import functools
+import inspect
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from transformers import Cache, GenerationMixin, PreTrainedModel
+from transformers import Cache, PreTrainedModel
 
+from acros_common.models.attaching import Hook
+from acros_common.models.generate_calls import GenerateCall, following_generate
 from cache_acros import cache_among
 from langfir.activations.layers import find_decoder
+from langfir.vector.continuous_batching import is_paged, request_segments
+from langfir.vector.segments import Segment, steps_up_to
+from langfir.vector.text_ends import text_ends
+
+Places = dict[int, Tensor | None]
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """What a forward pass was given. Its cache is not kept, since that would outlive the call."""
+
+    ids: Tensor | None = None
+    attention_mask: object = None
+    position_ids: object = None
+    cached_length: int | None = None  # None without a cache, or with a recurrent one that does not count tokens
+    prompt_length: int | None = None  # None outside `generate`
+    text: Tensor | None = None  # what `generate` has so far
+    reads_another_prompt: bool = False
+    requests: Sequence[Segment] = ()  # in continuous batching
 
 
 class Steps(threading.local):
-    """What the running thread's current forward pass is part of."""
+    """The steps in the running thread's current forward pass."""
 
-    prompt_length: int | None = None  # None outside `generate`
-    cached_length: int | None = None  # None without a cache, or with a recurrent one that does not count tokens
-    attention_mask: object = None
-    token_ids: object = None  # (B,J): the text so far, which ends with the pass's own tokens
+    def __init__(self, virtual_tokens: int = 0) -> None:
+        self.memo: dict[object, Places] = {}  # For what every layer of a pass would work out again.
+        self._virtual_tokens = virtual_tokens
+        self._pass = _Pass()
+        self._latest_step = 0  # of the text that `generate` is writing
 
-    def __init__(self) -> None:
-        self.memo: dict[object, Any] = {}  # For what every layer of a pass would work out again. Each pass empties it.
-
-    def numbers(self, hidden: Tensor) -> Tensor:
-        """Return the step of each position of `hidden` (B,T,D): (B,T), or (1,T) for all rows. Negative is none."""
-        length = hidden.shape[1]
-        index = torch.arange(length)[None]
-        if self.prompt_length is not None and self.cached_length is not None:
-            return index + self.cached_length - (self.prompt_length - 1)
-        if self.prompt_length is not None:
-            return index - (min(self.prompt_length, length) - 1)
-        if isinstance(self.attention_mask, Tensor) and self.attention_mask.ndim == 2:
-            real = self.attention_mask[:, -length:].cpu()
-            last = (real * index).amax(1, keepdim=True)
-            return -(index - last).abs().long()  # Padding after the last token is no later step.
-        return index - (length - 1)
-
-    def last_tokens(self, rows: int, count: int) -> Tensor:
-        """Return the ids of the text's last `count` tokens, (B,count), with -1 where they are not known."""
-        if not isinstance(self.token_ids, Tensor) or self.token_ids.ndim != 2 or len(self.token_ids) != rows:
-            return torch.full((rows, count), -1)
-        known = self.token_ids[:, max(0, self.token_ids.shape[1] - count) :].cpu()
-        return nn.functional.pad(known, (count - known.shape[1], 0), value=-1)
-
-
-class _Watch:
-    """Keeps `steps` up to date with a model's passes, until `undo` is closed."""
-
-    def __init__(self, model: PreTrainedModel, decoder: nn.Module) -> None:
-        self.steps = Steps()
-        self.users = 0
-        self.undo = ExitStack()
-        self._hook_passes(decoder)
-        # A PEFT wrapper's generate calls that of the model inside it, but may prepare the inputs itself.
-        generators = [module for module in model.modules() if isinstance(module, GenerationMixin)]
-        if generators:
-            self._watch_prompts(generators[0], _virtual_tokens(model))
-            for owner in {model, generators[0]}:
-                self._watch_tokens(owner)
-
-    def _hook_passes(self, decoder: nn.Module) -> None:
-        # A hook that is removed while another thread is about to call it is called without its keywords.
-        def before_pass(module: nn.Module, args: Sequence[object], kwargs: dict[str, object] | None = None) -> None:
-            kwargs = kwargs or {}
-            self.steps.memo = {}
-            self.steps.attention_mask = kwargs.get("attention_mask")
-            self.steps.cached_length = _cached_length(cache_among(kwargs))
-            if self.steps.prompt_length is None:
-                self.steps.token_ids = args[0] if args else kwargs.get("input_ids")
-
-        self.undo.enter_context(decoder.register_forward_pre_hook(before_pass, with_kwargs=True))
-
-    def _watch_prompts(self, generator: GenerationMixin, virtual_tokens: int) -> None:
-        original = generator.generate
-
-        def generate(*args: Any, **kwargs: Any) -> object:
-            outer_length = self.steps.prompt_length
-            prompt = prompt_among(args, kwargs)
-            self.steps.prompt_length = virtual_tokens + (1 if prompt is None else prompt.shape[1])
-            try:
-                return original(*args, **kwargs)
-            finally:
-                self.steps.prompt_length = outer_length
-                self.steps.token_ids = None
-
-        self._replace(generator, "generate", generate)
-
-    def _watch_tokens(self, owner: GenerationMixin) -> None:
-        """A cached pass gets only its new tokens. This method gets the whole text, in the beams' present order."""
-        if not hasattr(type(owner), "prepare_inputs_for_generation"):
+    def begin_pass(self, inputs: Mapping[str, object], call: GenerateCall | None) -> None:
+        """Note the decoder's `inputs`, and the `call` of `generate` that the pass is part of."""
+        self.memo = {}
+        if is_paged(inputs):
+            self._pass = _Pass(requests=request_segments())
             return
-        original = owner.prepare_inputs_for_generation
+        given_ids = inputs.get("input_ids")
+        ids = given_ids if isinstance(given_ids, Tensor) else None
+        cache = cache_among(inputs)
+        if call is None:
+            self._pass = _Pass(ids, inputs.get("attention_mask"), inputs.get("position_ids"), _cached_length(cache))
+            return
+        self._pass = _Pass(
+            ids,
+            cached_length=_cached_length(cache),
+            prompt_length=self._virtual_tokens + call.prompt_length,
+            text=ids if call.text is None else call.text,
+            reads_another_prompt=not call.claim_pass(cache),
+        )
 
-        def prepare(*args: Any, **kwargs: Any) -> object:
-            self.steps.token_ids = args[0] if args else kwargs.get("input_ids")
-            return original(*args, **kwargs)
+    def segments(self, length: int) -> list[Segment]:
+        """Return the segments that make up the pass, whose residuals have `length` positions."""
+        if not self._pass.requests:
+            return [self._whole_pass(length)]
+        padding = length - sum(request.steps.shape[1] for request in self._pass.requests)
+        if not padding:
+            return list(self._pass.requests)
+        return [*self._pass.requests, Segment(steps_up_to(-1, padding), None)]
 
-        self._replace(owner, "prepare_inputs_for_generation", prepare)
+    def _whole_pass(self, length: int) -> Segment:
+        given = self._pass
+        if given.prompt_length is None:
+            is_end = text_ends(given.attention_mask, given.position_ids, length, given.cached_length or 0)
+            return Segment(torch.where(is_end, 0, -1), given.ids)
 
-    def _replace(self, owner: object, name: str, method: Callable[..., object]) -> None:
-        original = getattr(owner, name)
-        if name in vars(owner):
-            self.undo.callback(setattr, owner, name, original)
+        if given.reads_another_prompt:
+            # Guidance continues its own prompt with the same new tokens, so its pass ends on the same step.
+            holds_every_step = length > self._latest_step
+            return Segment(steps_up_to(self._latest_step, length), given.ids if holds_every_step else given.text)
+
+        if given.cached_length is None:
+            self._latest_step = max(0, length - given.prompt_length)
         else:
-            self.undo.callback(delattr, owner, name)
-        setattr(owner, name, functools.wraps(original)(method))
-
-
-_lock = threading.Lock()
-_watches: dict[nn.Module, _Watch] = {}
+            self._latest_step = given.cached_length + length - given.prompt_length
+        return Segment(steps_up_to(self._latest_step, length), given.text)
 
 
 @contextmanager
-def watching(model: PreTrainedModel) -> Iterator[Steps]:
-    """Follow a model's steps. All who steer one model at a time share one watch, which the last to leave removes."""
+def watching(model: PreTrainedModel, all_threads: bool = True) -> Iterator[Steps]:
+    """Follow the steps of a model's passes inside the block, in every thread or in this one."""
     decoder, _ = find_decoder(model)
-    with _lock:
-        if decoder not in _watches:
-            _watches[decoder] = _Watch(model, decoder)
-        watch = _watches[decoder]
-        watch.users += 1
-    try:
-        yield watch.steps
-    finally:
-        with _lock:
-            watch.users -= 1
-            if not watch.users:
-                del _watches[decoder]
-                watch.undo.close()
+    positional_names = list(inspect.signature(type(decoder).forward).parameters)[1:]
+    steps = Steps(_virtual_tokens(model))
+    thread = threading.get_ident()
 
+    # A hook that is removed while another thread is about to call it is called without its keywords.
+    def before_pass(module: nn.Module, args: Sequence[object], kwargs: Mapping[str, object] | None = None) -> None:
+        if kwargs is not None and (all_threads or threading.get_ident() == thread):
+            steps.begin_pass({**dict(zip(positional_names, args, strict=False)), **kwargs}, running.call)
 
-def prompt_among(args: Sequence[object], kwargs: Mapping[str, object]) -> Tensor | None:
-    """Return a tensor (B,T,...) with the prompt's shape from the arguments of `generate`, if it has a prompt."""
-    named = [kwargs.get(name) for name in ("attention_mask", "inputs_embeds", "input_ids", "inputs")]
-    return next((value for value in (*named, *args[:1]) if isinstance(value, Tensor)), None)
+    with following_generate(model) as running, decoder.register_forward_pre_hook(Hook(before_pass), with_kwargs=True):
+        yield steps
 
 
 def _virtual_tokens(model: PreTrainedModel) -> int:

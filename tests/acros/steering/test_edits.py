@@ -1,3 +1,6 @@
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -52,3 +55,59 @@ def test_an_edit_reaches_a_peft_models_forward_and_generate():
     with edit.apply(model):
         assert_close(model(**inputs).logits[0, -1], edit.logits, **TOLERANCE)
         assert_close(model.generate(**inputs, **STEPS).logits[0][0], edit.logits, **TOLERANCE)
+
+
+def test_threads_with_their_own_edits_or_none_give_what_they_give_in_turn():
+    model = tiny_acros()
+    other = "A charge was dropped"
+    jobs = [
+        (choose(model, kl_budget=0.5), PROMPT),
+        (acros.choose_edit(model, model.tokenizer, other, "charge", ["of"], 0.5), other),
+        (None, PROMPT),
+    ]
+
+    def work(job):
+        edit, prompt = job
+        return acros.generate(model, edit, **model.tokenizer(prompt, return_tensors="pt"), **STEPS).logits
+
+    in_turn = [work(job) for job in jobs]
+    with ThreadPoolExecutor(3) as pool:
+        assert_close(list(pool.map(work, jobs * 2)), in_turn * 2, **TOLERANCE)
+    assert_close(in_turn[0][0][0], jobs[0][0].logits, **TOLERANCE)
+    assert not model._forward_pre_hooks and "generate" not in vars(model)
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+def test_each_row_has_its_own_edit(beams):
+    model = tiny_acros()
+    edits = [None, choose(model, kl_budget=0.5)]
+    texts = [[5, 6], model.tokenizer.encode(PROMPT)]
+    together = acros.generate(model, edits, **pad(texts, "cpu", "left"), **STEPS, num_beams=beams)
+    for row, (edit, ids) in enumerate(zip(edits, texts, strict=True)):
+        alone = acros.generate(model, edit, torch.tensor([ids]), **STEPS, num_beams=beams)
+        assert_close(together.logits[-1].chunk(2)[row], alone.logits[-1], **TOLERANCE)
+    with pytest.raises(ValueError, match="2 edits for 1 rows"):
+        acros.generate(model, edits, torch.tensor(texts[:1]))
+
+
+def test_guidance_reads_its_own_prompt_without_the_edit():
+    model = tiny_acros()
+    edit = choose(model, kl_budget=0.5)
+    negative = torch.tensor([[5, 6]])
+    options = {**model.tokenizer(PROMPT, return_tensors="pt"), **STEPS, "output_scores": True}
+    guided = acros.generate(model, edit, **options, guidance_scale=2.0, negative_prompt_ids=negative)
+    expected = 2 * edit.logits.log_softmax(-1) - model(negative).logits[0, -1].log_softmax(-1)
+    assert_close(guided.scores[0][0, 1:], expected[1:], **TOLERANCE)  # The end token is banned.
+
+
+def test_a_copy_made_inside_the_block_is_not_edited():
+    model = tiny_acros()
+    inputs = model.tokenizer(PROMPT, return_tensors="pt")
+    with choose(model, kl_budget=0.5).apply(model):
+        twin = copy.deepcopy(model)
+    assert_close(twin.generate(**inputs, **STEPS).logits, model.generate(**inputs, **STEPS).logits)
+
+
+def test_continuous_batching_is_refused_by_name():
+    with pytest.raises(ValueError, match="generate_batch"):
+        tiny_acros().generate_batch([[3, 4]])

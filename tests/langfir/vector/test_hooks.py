@@ -1,15 +1,34 @@
 import copy
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from peft import PromptTuningConfig, get_peft_model
+from torch.nn.attention.flex_attention import create_block_mask
 from torch.testing import assert_close
-from transformers import AutoModelForCausalLM, TextIteratorStreamer, __version__, pipeline
+from transformers import (
+    AutoModelForCausalLM,
+    Gemma3Config,
+    Gemma3ForConditionalGeneration,
+    TextIteratorStreamer,
+    __version__,
+    pipeline,
+)
 
 import langfir
-from support.tiny import FAMILIES, random_ids, tiny_acros, tiny_backbone, tiny_tokenizer, tiny_vector, with_lora
+from langfir.vector.text_ends import text_ends
+from support.tiny import (
+    FAMILIES,
+    random_ids,
+    tiny_acros,
+    tiny_backbone,
+    tiny_clamp,
+    tiny_tokenizer,
+    tiny_vector,
+    with_lora,
+)
 
 GREEDY = {"max_new_tokens": 8, "min_new_tokens": 8, "do_sample": False}
 DE, FR = tiny_vector(), tiny_vector("fr", seed=1, layer=1)
@@ -157,8 +176,59 @@ def test_prompt_tuning_does_not_move_the_steered_position():
         assert_close(first, model(**inputs).logits[:, -1])
 
 
-def test_a_copy_made_while_steering_is_not_steered():
-    model, inputs = tiny_backbone(), batch()
-    with DE.apply(model, "all"):
-        twin = copy.deepcopy(model)
-    assert torch.equal(twin(**inputs).logits, model(**inputs).logits)
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_made_while_steering_is_not_steered_and_has_its_own_weights(duplicate, recwarn):
+    model, expected = tiny_backbone(), tiny_backbone(seed=1)
+    with DE.apply(model):
+        twin = duplicate(model)
+        twin.load_state_dict(expected.state_dict())
+        inside = twin.generate(**batch(), **GREEDY)
+    assert torch.equal(inside, expected.generate(**batch(), **GREEDY))
+    assert torch.equal(twin.generate(**batch(), **GREEDY), inside)
+    assert torch.equal(*(langfir.generate(each, DE, **batch(), **GREEDY) for each in (twin, expected)))
+    assert not recwarn
+
+
+@pytest.mark.parametrize("negative_length", [None, 9])
+@pytest.mark.parametrize("vector", [DE, tiny_clamp(opening_token=int(batch()["input_ids"][0, -1]))])
+def test_guidance_is_steered_as_its_two_prompts_would_be_alone(vector, negative_length):
+    model, prompt = tiny_backbone(), batch()["input_ids"]
+    negative = None if negative_length is None else random_ids(1, negative_length, seed=1)
+    options = {"max_new_tokens": 4, "output_scores": True, "output_logits": True, "return_dict_in_generate": True}
+    guidance = {"guidance_scale": 2.0, "negative_prompt_ids": negative}
+    with vector.apply(model):
+        cached = model.generate(prompt, **options, **guidance)
+        uncached = model.generate(prompt, **options, **guidance, use_cache=False)
+        start = prompt[:, -1:] if negative is None else negative
+        forced = torch.cat([start, cached.sequences[:, -4:]], dim=1)[0].tolist()
+        alone = model.generate(start, **options, prefix_allowed_tokens_fn=lambda _, ids: [forced[len(ids)]])
+    expected = 2 * torch.stack(cached.logits).log_softmax(-1) - torch.stack(alone.logits).log_softmax(-1)
+    assert_close(torch.stack(cached.scores), expected, atol=2e-4, rtol=1e-4)
+    assert_close(torch.stack(uncached.scores), expected, atol=2e-4, rtol=1e-4)
+
+
+def steered_positions(model, **inputs):
+    plain = model(**inputs).logits
+    with FR.apply(model):  # At the last layer, so no other position feels it.
+        return (model(**inputs).logits != plain).any(-1).int().tolist()
+
+
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+def test_a_decoder_that_gets_a_dict_of_masks_is_steered_at_each_rows_last_token(attention):
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = Gemma3Config(text_config=tiny_backbone("gemma3").config, vision_config=vision)
+    model = Gemma3ForConditionalGeneration._from_config(config, attn_implementation=attention).eval()
+    mask = torch.tensor([[1, 1, 1, 1], [1, 1, 0, 0], [0, 1, 1, 0]])
+    steered = steered_positions(model, input_ids=random_ids(3, 4), attention_mask=mask)
+    assert steered == [[0, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, 0]]
+
+
+def test_a_flex_attention_mask_shows_where_each_text_ends():
+    is_real = torch.tensor([[True, True, True], [True, True, False]])
+    mask = create_block_mask(lambda row, head, query, key: (key <= query) & is_real[row, key], 2, None, 3, 3, "cpu")
+    assert text_ends({"full_attention": mask}, None, 3, 0).int().tolist() == [[0, 0, 1], [0, 1, 0]]
+
+
+def test_each_packed_text_is_steered_at_its_last_token():
+    packed = {"input_ids": random_ids(1, 5), "position_ids": torch.tensor([[0, 1, 0, 1, 2]]), "use_cache": False}
+    assert steered_positions(tiny_backbone(), **packed) == [[0, 1, 0, 0, 1]]
