@@ -69,7 +69,13 @@ def following_generate(model: nn.Module) -> Iterator[RunningCall]:
             running.call.expects_pass = True
         return method(*args, **kwargs)
 
-    with wrapping(model, generate=generate, prepare_inputs_for_generation=prepare_inputs):
+    def heal_tokens(method: Method, /, *args: object, **kwargs: object) -> object:
+        prompt = method(*args, **kwargs)  # It is tokenized again, so its length may change.
+        if running.call is not None and isinstance(prompt, Tensor):
+            running.call.prompt_length = prompt.shape[1]
+        return prompt
+
+    with wrapping(model, generate=generate, prepare_inputs_for_generation=prepare_inputs, heal_tokens=heal_tokens):
         yield running
 
 

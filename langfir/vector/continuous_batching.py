@@ -7,7 +7,7 @@ public way, so all that depends on its private names is in this file.
 import itertools
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -21,6 +21,10 @@ from langfir.vector.segments import Segment, steps_up_to
 BYPASSING_SETTINGS = ("use_cuda_graph", "use_async_batching")
 # A shared block holds states that were steered, or left alone, for the steps of another request.
 SHARING_SETTINGS = ("allow_block_sharing", "_allow_block_sharing", "_use_prefix_sharing")
+SHARING_WARNING = (
+    "this model's continuous batching manager shares cached prefixes, which mixes steered and unsteered states; "
+    "start it inside the `with` block, or with allow_block_sharing=False"
+)
 UNFINISHED_WARNING = (
     "continuous batching has unfinished requests at the end of `with vector.apply(model)`, and the rest of them is "
     "not steered; collect their results inside the block, or use langfir.generate"
@@ -71,11 +75,12 @@ def steerable_managers(model: nn.Module) -> Iterator[None]:
 
 def _steerable_manager(make: Method, /, *args: object, **kwargs: object) -> ContinuousBatchingManager:
     manager: ContinuousBatchingManager = make(*args, **kwargs)
-    if manager.batch_processor is not None:  # It was kept from an earlier call, and is set up already.
-        _check_in_reach(manager)
+    if manager.is_running():
         return manager
+    if _first_in_use(manager, BYPASSING_SETTINGS + SHARING_SETTINGS):
+        manager.batch_processor = None  # One that was kept from an earlier call builds its cache again.
     for holder in _holders_of_settings(manager):
-        for name in (*BYPASSING_SETTINGS, *SHARING_SETTINGS):
+        for name in BYPASSING_SETTINGS + SHARING_SETTINGS:
             if hasattr(holder, name):
                 setattr(holder, name, False)
     manager.warmed_up = True  # There is no graph to capture.
@@ -83,14 +88,23 @@ def _steerable_manager(make: Method, /, *args: object, **kwargs: object) -> Cont
 
 
 def _check_in_reach(manager: ContinuousBatchingManager) -> None:
-    for holder, name in itertools.product(_holders_of_settings(manager), BYPASSING_SETTINGS):
+    bypassing = _first_in_use(manager, BYPASSING_SETTINGS)
+    if bypassing:
+        raise ValueError(
+            f"this model's continuous batching manager runs with {bypassing}, which steering cannot follow; "
+            "stop it, and start one, or call generate_batch, inside the `with` block"
+        )
+    if _first_in_use(manager, SHARING_SETTINGS):
+        warnings.warn(SHARING_WARNING, stacklevel=WITH_STATEMENT + 2)
+
+
+def _first_in_use(manager: ContinuousBatchingManager, names: Sequence[str]) -> str | None:
+    for holder, name in itertools.product(_holders_of_settings(manager), names):
         setting = getattr(holder, name, False)
         is_on = any(setting) if isinstance(setting, tuple) else setting
         if is_on:
-            raise ValueError(
-                f"this model's continuous batching manager was made with {name}, which steering cannot follow; "
-                "stop or destroy it, and make it, or call generate_batch, inside the `with` block"
-            )
+            return name
+    return None
 
 
 def _holders_of_settings(manager: ContinuousBatchingManager) -> list[object]:

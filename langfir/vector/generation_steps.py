@@ -85,8 +85,8 @@ class Steps(threading.local):
 
         if given.reads_another_prompt:
             # Guidance continues its own prompt with the same new tokens, so its pass ends on the same step.
-            holds_every_step = length > self._latest_step
-            return Segment(steps_up_to(self._latest_step, length), given.ids if holds_every_step else given.text)
+            text = _with_new_tokens(given.ids, given.text, self._latest_step)
+            return Segment(steps_up_to(self._latest_step, length), text)
 
         if given.cached_length is None:
             self._latest_step = max(0, length - given.prompt_length)
@@ -110,6 +110,13 @@ def watching(model: PreTrainedModel, all_threads: bool = True) -> Iterator[Steps
 
     with following_generate(model) as running, decoder.register_forward_pre_hook(Hook(before_pass), with_kwargs=True):
         yield steps
+
+
+def _with_new_tokens(ids: Tensor | None, text: Tensor | None, count: int) -> Tensor | None:
+    """Return what a pass's `ids` hold of its prompt, followed by the `count` tokens that `text` has gained."""
+    if ids is None or text is None or len(ids) != len(text) or count <= 0:
+        return ids
+    return torch.cat([ids[:, :-count], text[:, -count:].to(ids.device)], dim=1)
 
 
 def _virtual_tokens(model: PreTrainedModel) -> int:

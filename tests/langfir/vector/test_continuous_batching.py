@@ -91,9 +91,22 @@ def test_a_manager_that_was_running_before_the_block_is_steered():
     model = tiny_backbone()
     with CLAMP.apply(model):
         expected = in_turn(model)[0]
-    with model.continuous_batching_context_manager(**settings()) as manager, CLAMP.apply(model):
+    with (
+        model.continuous_batching_context_manager(**settings()) as manager,
+        pytest.warns(UserWarning, match="allow_block_sharing=False") as said,
+        CLAMP.apply(model),
+    ):
         manager.add_request(PROMPTS[0], max_new_tokens=NEW_TOKENS)
         assert manager.get_result(timeout=30).generated_tokens == expected
+    assert [warning.filename for warning in said] == [__file__]
+
+
+@pytest.mark.skipif(transformers.__version__.startswith("5.0."), reason="it keeps no manager")
+def test_a_manager_that_was_kept_from_an_earlier_call_forgets_its_unsteered_prefixes():
+    model = tiny_backbone()
+    model.generate_batch([LONG], **settings(), persistent_manager=True)
+    with CLAMP.apply(model, "all"):
+        assert batched(model) == in_turn(model)
 
 
 def test_a_manager_that_replays_cuda_graphs_is_refused():
@@ -108,12 +121,13 @@ def test_requests_that_outlast_the_block_give_a_warning():
     model = tiny_backbone()
     may_go_on = threading.Event()
     model.register_forward_pre_hook(lambda *_: may_go_on.wait(30) and None)
-    with model.continuous_batching_context_manager(**settings()) as manager:
-        with pytest.warns(UserWarning, match="unfinished requests") as said, CLAMP.apply(model):
-            manager.add_request(PROMPTS[0], max_new_tokens=1)
-            manager.add_request(PROMPTS[1], max_new_tokens=1)
-        may_go_on.set()
-    assert said[0].filename == __file__
+    with pytest.warns(UserWarning, match="unfinished requests") as said, CLAMP.apply(model):
+        manager = model.init_continuous_batching(**settings())
+        manager.start()
+        manager.add_request(PROMPTS[0], max_new_tokens=1)
+    may_go_on.set()
+    manager.stop()
+    assert {warning.filename for warning in said} == {__file__}
 
 
 def test_a_per_call_vector_refuses_the_paged_cache():

@@ -207,6 +207,17 @@ def test_guidance_is_steered_as_its_two_prompts_would_be_alone(vector, negative_
     assert_close(torch.stack(uncached.scores), expected, atol=2e-4, rtol=1e-4)
 
 
+def test_token_healing_may_shorten_the_prompt():
+    model, tokenizer = tiny_backbone(), tiny_tokenizer(pad_token="<end>", bos_token="<end>")
+    prompt = tokenizer("The river bank was   ", return_tensors="pt").input_ids
+    options = {"max_new_tokens": 3, "token_healing": True, "output_logits": True, "return_dict_in_generate": True}
+    with DE.apply(model):
+        cached = model.generate(prompt, **options, tokenizer=tokenizer)
+        uncached = model.generate(prompt, **options, tokenizer=tokenizer, use_cache=False)
+    assert cached.sequences.shape[1] - 3 < prompt.shape[1]
+    assert_close(cached.logits, uncached.logits, atol=2e-4, rtol=1e-4)
+
+
 def steered_positions(model, **inputs):
     plain = model(**inputs).logits
     with FR.apply(model):  # At the last layer, so no other position feels it.
