@@ -95,7 +95,7 @@ def _check_in_reach(manager: ContinuousBatchingManager) -> None:
             "stop it, and start one, or call generate_batch, inside the `with` block"
         )
     if _first_in_use(manager, SHARING_SETTINGS):
-        warnings.warn(SHARING_WARNING, stacklevel=WITH_STATEMENT + 2)
+        warnings.warn(SHARING_WARNING, stacklevel=WITH_STATEMENT + 1)
 
 
 def _first_in_use(manager: ContinuousBatchingManager, names: Sequence[str]) -> str | None:

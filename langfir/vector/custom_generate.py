@@ -62,6 +62,8 @@ def generate(*args: object, model: PreTrainedModel, **options: Any) -> object:
     positions = options.pop("positions", "last")
     if options.pop("keep_code", False):
         raise ValueError("keep_code needs the package; install acros-langfir and call SteeringVector.apply")
+    if (options.get("guidance_scale") or 1) != 1:
+        raise ValueError("guidance_scale needs the package; install acros-langfir and call SteeringVector.apply")
     if not math.isfinite(strength):
         raise ValueError(f"strength={strength}; use a finite number, such as 1.2")
     if positions not in ("last", "all"):
@@ -77,7 +79,7 @@ def generate(*args: object, model: PreTrainedModel, **options: Any) -> object:
             hook = functools.partial(steering.after_block, stages)
             hooks.enter_context(blocks[layer].register_forward_hook(hook, prepend=True))
         output = GenerationMixin.generate(model, *args, **without_compiling(options))
-    if not steering.has_run:
+    if not steering.passes:
         raise ValueError("the model ran unsteered; use one that is not compiled, and no continuous batching")
     return output
 
@@ -274,7 +276,7 @@ class Steering:
         self.thread = threading.get_ident()
         self.positions = positions
         self.opening_token = opening_token
-        self.has_run = False
+        self.passes = 0
         self.cached_length: int | None = None
 
         prompt = first_given(options, "attention_mask", "inputs_embeds", "input_ids", "inputs")
@@ -286,15 +288,12 @@ class Steering:
     def before_pass(self, decoder: nn.Module, args: Sequence[Tensor], kwargs: Mapping[str, Any] | None = None) -> None:
         if threading.get_ident() != self.thread or kwargs is None:
             return
-        self.has_run = True
+        self.passes += 1
         self.cached_length = None
         cache = kwargs.get("past_key_values", kwargs.get("cache"))
         if cache is not None:
             with suppress(ValueError):  # Only attention layers count their tokens.
                 self.cached_length = int(cache.get_seq_length())
-        new_ids = args[0] if args else kwargs.get("input_ids")
-        if self.cached_length is None and new_ids is not None and new_ids.shape[1] < self.prompt_length:
-            self.token_ids = new_ids.cpu()  # A recurrent model's passes cannot be told apart, so each is a step 0.
 
     def after_block(self, stages: Sequence[Change], block: nn.Module, args: object, output: BlockOutput) -> BlockOutput:
         if threading.get_ident() != self.thread:
@@ -310,10 +309,13 @@ class Steering:
     def stage_of_each_position(self, hidden: Tensor, last_stage: int) -> Tensor:
         """Return (B,T), with -1 where a position is left alone."""
         batch, length, _ = hidden.shape
-        if self.cached_length is None:
-            steps = torch.arange(length) - (min(self.prompt_length, length) - 1)
+        if self.cached_length is not None:
+            last_step = self.cached_length + length - self.prompt_length
+        elif length == 1:  # A recurrent model gets only the newest token.
+            last_step = self.passes - 1
         else:
-            steps = torch.arange(length) + self.cached_length - (self.prompt_length - 1)
+            last_step = max(0, length - self.prompt_length)
+        steps = torch.arange(last_step - length + 1, last_step + 1)
         stages = torch.where(steps == 0, self.first_stages(batch), steps).clamp(max=last_stage)
         return stages.masked_fill(steps < 0, last_stage if self.positions == "all" else -1)
 

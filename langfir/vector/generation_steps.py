@@ -89,7 +89,9 @@ class Steps(threading.local):
             return Segment(steps_up_to(self._latest_step, length), text)
 
         if given.cached_length is None:
-            self._latest_step = max(0, length - given.prompt_length)
+            # A recurrent model gets only the newest token, and its state does not count the others.
+            text_length = 0 if given.text is None else given.text.shape[1]
+            self._latest_step = max(0, max(length, text_length) - given.prompt_length)
         else:
             self._latest_step = given.cached_length + length - given.prompt_length
         return Segment(steps_up_to(self._latest_step, length), given.text)
@@ -129,6 +131,6 @@ def _virtual_tokens(model: PreTrainedModel) -> int:
 
 def _cached_length(cache: Cache | None) -> int | None:
     try:
-        return None if cache is None else int(cache.get_seq_length())
+        return int(cache.get_seq_length()) if isinstance(cache, Cache) else None
     except ValueError:  # Only attention layers count their tokens.
         return None

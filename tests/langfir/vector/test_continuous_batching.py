@@ -117,6 +117,7 @@ def test_a_manager_that_replays_cuda_graphs_is_refused():
             pass
 
 
+@pytest.mark.filterwarnings("ignore:a thread went on")
 def test_requests_that_outlast_the_block_give_a_warning():
     model = tiny_backbone()
     may_go_on = threading.Event()

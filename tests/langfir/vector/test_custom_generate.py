@@ -226,6 +226,7 @@ def test_vectors_in_a_models_folder_steer_only_when_asked(model, tmp_path):
         ("clamp", {"num_hidden_layers": 3}, {}, "model of 2 layers, but this one has 3"),
         ("add", {"hc_mult": 4}, {}, "one residual stream"),
         ("add", {}, {"keep_code": True}, "keep_code needs the package"),
+        ("add", {}, {"guidance_scale": 2.0}, "guidance_scale needs the package"),
         ("add", {}, {"positions": "first"}, "use 'last' or 'all'"),
         ("add", {}, {"strength": float("nan")}, "finite"),
         ("clamp", {}, {"strength": -1}, "0 or more"),

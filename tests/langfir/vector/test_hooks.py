@@ -12,6 +12,7 @@ from transformers import (
     AutoModelForCausalLM,
     Gemma3Config,
     Gemma3ForConditionalGeneration,
+    MambaConfig,
     TextIteratorStreamer,
     __version__,
     pipeline,
@@ -205,6 +206,15 @@ def test_guidance_is_steered_as_its_two_prompts_would_be_alone(vector, negative_
     expected = 2 * torch.stack(cached.logits).log_softmax(-1) - torch.stack(alone.logits).log_softmax(-1)
     assert_close(torch.stack(cached.scores), expected, atol=2e-4, rtol=1e-4)
     assert_close(torch.stack(uncached.scores), expected, atol=2e-4, rtol=1e-4)
+
+
+def test_a_recurrent_model_goes_through_a_clamps_stages_with_its_cache_too():
+    model = AutoModelForCausalLM.from_config(MambaConfig(vocab_size=64, hidden_size=32, num_hidden_layers=2))
+    options = {"max_new_tokens": 4, "min_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
+    with tiny_clamp().apply(model):
+        cached = model.generate(random_ids(1, 5), **options)
+        uncached = model.generate(random_ids(1, 5), **options, use_cache=False)
+    assert_close(cached.logits, uncached.logits, atol=2e-4, rtol=1e-4)
 
 
 def test_token_healing_may_shorten_the_prompt():
