@@ -10,6 +10,7 @@ import pytest
 from acros.cli import main
 from acros_common.samples import sample_path
 from support.paths import ROOT
+from support.tiny import TURNS, tiny_tokenizer
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -20,11 +21,13 @@ def printed_by(snippet):
     return lines
 
 
-@pytest.mark.filterwarnings("ignore:no layer and scale", "ignore:.*several tokens")
+@pytest.mark.filterwarnings("ignore:.*several tokens")
 def test_the_snippets_run_and_steering_changes_the_text(backbone_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(sample_path("prose.txt"), "corpus.txt")
-    readme = re.sub(r"HuggingFaceTB/[\w-]+", backbone_folder.as_posix(), PAGES[0].read_text(encoding="utf-8"))
+    shutil.copytree(backbone_folder, "tiny")
+    tiny_tokenizer(chat_template=TURNS).save_pretrained("tiny")
+    readme = re.sub(r"(HuggingFaceTB|ibm-granite)/[\w.-]+", "tiny", PAGES[0].read_text(encoding="utf-8"))
     (command,) = re.findall(r"^acros (.*)", readme, re.MULTILINE)
     assert main(shlex.split(command, comments=True)) == 0
     word_snippet, language_snippet = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
