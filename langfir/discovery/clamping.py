@@ -18,7 +18,7 @@ from acros_common.samples import sample_path
 from langfir.activations.conversations import Conversation, conversations, opening_token
 from langfir.activations.layers import find_blocks, width_of
 from langfir.activations.residuals import OUTLIER_NORM_RATIO, read_positions
-from langfir.discovery.instruction import PUSH_DEPTHS, as_pushes, instruction_effects
+from langfir.discovery.instruction import PUSH_DEPTHS, measure_instruction
 from langfir.discovery.other_languages import embedded_sentences
 from langfir.methods.clamp_fitting import FIRM, GENTLE, OPENING, LanguageStates, opening_geometry, word_geometry
 from langfir.vector import SteeringVector
@@ -64,10 +64,11 @@ def discover_clamp(
     openings = states.openings(layers[-1])
     if tokenizer.chat_template:
         exchanges = [(question, sentence) for (question, _), sentence in zip(_english_chats(), varied, strict=False)]
-        effects = instruction_effects(model, tokenizer, language, exchanges, layers)
+        effect, pushes = measure_instruction(model, tokenizer, language, exchanges, layers)
+        obedience = _share_of_the_way(effect, openings)
     else:
-        effects = {layer: torch.zeros(len(PUSH_DEPTHS), width_of(model)) for layer in layers}
-    obedience = _share_of_the_way(effects[layers[-1]][0], openings)
+        pushes = torch.zeros(len(PUSH_DEPTHS), len(layers), width_of(model))
+        obedience = 0.0
     first_grip = GENTLE if obedience > ENOUGH_OBEDIENCE else FIRM
 
     edits = []
@@ -78,7 +79,6 @@ def discover_clamp(
         edits[-1][0] = opening_geometry(openings, states.words(layers[-1])).edit(OPENING)
 
     readers, writers, targets = _stacked(edits)
-    pushes = as_pushes(effects, depth)
     largest_norms = torch.tensor([states.largest_norm(layer) for layer in layers])
     clamp = Clamp(readers, writers, targets, pushes, largest_norms, list(others), opening_token(tokenizer))
     direction = writers[-1, -1].mean(0)

@@ -1,33 +1,53 @@
+from contextlib import ExitStack
+
 import pytest
 import torch
 from torch.testing import assert_close
 
-from langfir.discovery.instruction import as_pushes, instruction_effects
+from langfir.activations.layers import changing_output, find_block
+from langfir.discovery.instruction import measure_instruction
 from support.tiny import TURNS, tiny_backbone, tiny_tokenizer
 
 NO_SYSTEM_ROLE = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + TURNS
 EXCHANGES = [("Why is the sea salty, and the river not?", "the river"), ("Who?", "old")]
+WITH_SYSTEM = "<system> {} <user> {} <assistant>"
 
 
-@pytest.mark.parametrize(
-    ("template", "layout"),
-    [(TURNS, "<system> {} <user> {} <assistant>"), (NO_SYSTEM_ROLE, "<user> {} {} <assistant>")],
-)
-def test_the_effect_is_the_mean_change_at_the_two_positions_that_open_an_answer(template, layout):
-    model = tiny_backbone()
-    tokenizer = tiny_tokenizer(chat_template=template)
+def mean_states(model, tokenizer, layout, name, layer, pushes=()):
+    """Return a layer's mean output where an answer opens, with a push at each of the first layers."""
+    states = []
 
-    def mean_states(name):
-        states = []
+    def record(hidden):
+        states.append(hidden[0, -2:])
+        return hidden
+
+    def adding(push):
+        return lambda hidden: torch.cat([hidden[:, :-2], hidden[:, -2:] + push], dim=1)
+
+    with ExitStack() as hooks:
+        hooks.enter_context(changing_output(find_block(model, layer), record))
+        for index, push in enumerate(pushes):
+            hooks.enter_context(changing_output(find_block(model, index), adding(push)))
         for question, answer in EXCHANGES:
             ids = tokenizer.encode(layout.format(f"Always answer in {name}.", question)) + tokenizer.encode(answer)[:1]
-            states.append(model(torch.tensor([ids]), output_hidden_states=True).hidden_states[1][0, -2:])
-        return torch.stack(states).mean(0)
-
-    effects = instruction_effects(model, tokenizer, "de", EXCHANGES, [0])
-    assert_close(effects[0], mean_states("German") - mean_states("English"), atol=1e-4, rtol=1e-4)
+            model(torch.tensor([ids]))
+    return torch.stack(states).mean(0)
 
 
-def test_the_pushes_add_up_to_each_layers_effect_and_stop_before_the_last_layers():
-    effects = {layer: torch.full((2, 1), float(layer**2)) for layer in range(5, 10)}
-    assert as_pushes(effects, depth=10).cumsum(1)[..., 0].tolist() == [[25, 36, 49, 49, 49], [25, 36, 36, 36, 36]]
+@pytest.mark.parametrize(("template", "layout"), [(TURNS, WITH_SYSTEM), (NO_SYSTEM_ROLE, "<user> {} {} <assistant>")])
+def test_the_effect_is_the_mean_change_where_an_answer_opens(template, layout):
+    model = tiny_backbone()
+    tokenizer = tiny_tokenizer(chat_template=template)
+    change = mean_states(model, tokenizer, layout, "German", 0) - mean_states(model, tokenizer, layout, "English", 0)
+    assert_close(measure_instruction(model, tokenizer, "de", EXCHANGES, [0]).effect, change[0], atol=1e-4, rtol=1e-4)
+
+
+def test_the_pushes_do_what_the_instruction_does_and_stop_before_the_last_layers():
+    model = tiny_backbone(num_hidden_layers=8)
+    tokenizer = tiny_tokenizer(chat_template=TURNS)
+    pushes = measure_instruction(model, tokenizer, "de", EXCHANGES, range(8)).pushes
+
+    pushed = mean_states(model, tokenizer, WITH_SYSTEM, "English", 5, pushes.unbind(1))
+    assert_close(pushed, mean_states(model, tokenizer, WITH_SYSTEM, "German", 5), atol=1e-5, rtol=1e-4)
+    assert pushes[:, :6].norm(dim=-1).min() > 0
+    assert not pushes[:, 6:].any()
