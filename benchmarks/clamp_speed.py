@@ -11,7 +11,8 @@ import langfir
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sentences", help="A file of German sentences.")
 parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
-parser.add_argument("--rounds", type=int, default=11)
+parser.add_argument("--merged", help="A folder from `langfir export --format merged`, to time it too.")
+parser.add_argument("--rounds", type=int, default=21)
 flags = parser.parse_args()
 
 model, tokenizer = acros.load_model(flags.model)
@@ -22,15 +23,19 @@ for method in ("clamp", "sae-free"):
     print(f"discovery, {method}: {time.process_time() - start:.0f} CPU-seconds", flush=True)
 
 
-def answer(vector, **options):
-    length = {"max_new_tokens": 64, "min_new_tokens": 64}
+def answer(model, vector=None, **options):
+    length = {"max_new_tokens": 16, "min_new_tokens": 16}  # Many short rounds even out a busy host.
     langfir.continue_texts(model, tokenizer, ["Why is the sky blue?"], vector, chat=True, **length, **options)
 
 
 jobs = {
-    "unsteered": lambda _: answer(None),
-    "clamp": lambda _: answer(vectors["clamp"]),
-    "clamp, keep_code": lambda _: answer(vectors["clamp"], keep_code=True),
+    "unsteered": lambda _: answer(model),
+    "unsteered again": lambda _: answer(model),
+    "clamp": lambda _: answer(model, vectors["clamp"]),
+    "clamp, keep_code": lambda _: answer(model, vectors["clamp"], keep_code=True),
 }
+if flags.merged:
+    merged, _ = acros.load_model(flags.merged)
+    jobs["merged"] = lambda _: answer(merged)
 for name, ratio in ratios(jobs, flags.rounds).items():
     print(f"decoding, {name}: {ratio:.3f}")

@@ -10,9 +10,9 @@ name, *languages = sys.argv[1:] or ["ibm-granite/granite-4.0-350m"]
 model, tokenizer = acros.load_model(name)
 
 chat = [
-    {"role": "user", "content": "I have just moved to a flat with a balcony."},
+    {"role": "user", "content": "I have just joined a sports club."},
     {"role": "assistant", "content": "Congratulations! How can I help?"},
-    {"role": "user", "content": "Why do plants need sunlight? Answer in two sentences."},
+    {"role": "user", "content": "Why is regular exercise good for me? Answer in two sentences."},
 ]
 for message in chat:
     print(f"{message['role']}: {message['content']}")
