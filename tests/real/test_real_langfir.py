@@ -34,4 +34,5 @@ def test_a_clamp_turns_a_chat_models_answers_from_the_first_word_and_they_end(la
     ]
     answers = langfir.complete(model, tokenizer, questions * 2, [None] * 3 + [clamp] * 3, chat=True)
     assert [identifier.is_in(answer.text, "es") for answer in answers] == [False] * 3 + [True] * 3
-    assert answers[3].text.startswith("La capital") and "Oslo" in answers[3].text and answers[3].ended
+    assert answers[3].text.startswith(("La capital de Noruega", "El capital de Noruega"))  # Its article can be wrong.
+    assert "Oslo" in answers[3].text and answers[3].ended
