@@ -43,11 +43,10 @@ def test_the_effect_is_the_mean_change_where_an_answer_opens(template, layout):
 
 
 def test_the_pushes_do_what_the_instruction_does_and_stop_before_the_last_layers():
-    model = tiny_backbone(num_hidden_layers=8)
+    model = tiny_backbone(num_hidden_layers=10)
     tokenizer = tiny_tokenizer(chat_template=TURNS)
-    pushes = measure_instruction(model, tokenizer, "de", EXCHANGES, range(8)).pushes
+    pushes = measure_instruction(model, tokenizer, "de", EXCHANGES, range(10)).pushes
 
     pushed = mean_states(model, tokenizer, WITH_SYSTEM, "English", 5, pushes.unbind(1))
     assert_close(pushed, mean_states(model, tokenizer, WITH_SYSTEM, "German", 5), atol=1e-5, rtol=1e-4)
-    assert pushes[:, :6].norm(dim=-1).min() > 0
-    assert not pushes[:, 6:].any()
+    assert pushes.any(dim=-1).tolist() == [[True] * 8 + [False] * 2, [True] * 7 + [False] * 3]
