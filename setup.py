@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 FEATURES = {
     "sae": ["sae-lens>=6.57"],
     "gguf": ["gguf"],
-    "excel": ["openpyxl"],
+    "excel": ["python-calamine>=0.6"],
     "lora": ["peft"],
     "quantization": ["bitsandbytes"],
     "downstream": ["lm-eval", "sacrebleu", "rouge-score"],
@@ -32,7 +32,7 @@ ALL = sorted({requirement for requirements in FEATURES.values() for requirement 
 EXTRAS = {
     **FEATURES,
     "all": ALL,
-    "test": [*ALL, "pytest", "pytest-xdist", "hypothesis", "playwright", "transformers[serving]", "trl"],
+    "test": [*ALL, "pytest", "pytest-xdist", "hypothesis", "openpyxl", "playwright", "transformers[serving]", "trl"],
     "lint": ["ruff", "mypy", "import-linter>=2.18", "types-regex", "types-tqdm"],
     "docs": ["mkdocs<2", "mkdocs-material", "mkdocstrings[python]"],
     # Their names in release 0.1.0.
@@ -83,7 +83,6 @@ setup(
         "regex",
         "scipy",
         "tqdm",
-        "webvtt-py>=0.5",
     ],
     extras_require=EXTRAS,
     entry_points={"console_scripts": ["acros = acros.cli:main", "langfir = langfir.cli:main"]},

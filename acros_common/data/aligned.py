@@ -97,9 +97,14 @@ def _for_a_lone_column(path: Path, options: TextOptions) -> TextOptions:
     has_text_column = any(Columns([options.default_columns]).count_found(row) for _, row in start.numbered_rows[:2])
     if has_text_column:
         return options
-    name = first_row[0]
-    if len(first_row) == 1 and (is_plain_name(name) or (languages_named(name) and not is_bare_code(name))):
+    lone = start.filled_columns[0] if len(start.filled_columns) == 1 and start.is_even else None
+    name = first_row[lone or 0]
+    if (len(first_row) == 1 or lone is not None) and (
+        is_plain_name(name) or (languages_named(name) and not is_bare_code(name))
+    ):
         return replace(options, column=name)
+    if lone:
+        return replace(options, column=str(lone + 1))
     if start.width > 1 and start.is_even and len(start.rows) > 1:
         return options
     is_quoted = kind is Format.EXCEL or (files.extension(path) == ".csv" and _is_one_csv_column(path, options))

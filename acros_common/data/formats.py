@@ -15,11 +15,12 @@ class Format(Enum):
     JSON = "JSON"
     PARQUET = "Parquet"
     SRT = "SRT subtitles"
+    SUBSTATION = "SubStation subtitles"
     TMX = "a TMX translation memory"
     VTT = "WebVTT subtitles"
 
 
-SUBTITLES = (Format.SRT, Format.VTT)
+SUBTITLES = (Format.SRT, Format.SUBSTATION, Format.VTT)
 RECORDS = (Format.JSON, Format.PARQUET, Format.TMX)  # Their values have names, and no header is needed.
 
 BY_EXTENSION = {
@@ -32,11 +33,14 @@ BY_EXTENSION = {
     ".ndjson": Format.JSON,
     ".parquet": Format.PARQUET,
     ".srt": Format.SRT,
+    ".ass": Format.SUBSTATION,
+    ".ssa": Format.SUBSTATION,
     ".tmx": Format.TMX,
     ".vtt": Format.VTT,
 }
 _BY_START = {
     r"WEBVTT\s": Format.VTT,
+    r"\[Script Info\]": Format.SUBSTATION,
     r"(\d+\s*\n)?\d+:\d\d:\d\d[,.]\d+ *--> *\d": Format.SRT,
     r"(<[?!][^>]*>\s*)*<tmx\b": Format.TMX,
     r'(\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*\[?\s*"(\\.|[^"\\\n])*"\s*[,\]]\s*([\[\]"\n]|$)': Format.JSON,
@@ -45,8 +49,7 @@ _MARKUP_BY_START = {
     r"\{\\rtf": "RTF",
     r"(?i)(<!--.*?-->\s*)*<(!doctype html|html|head|body|div|p|table|h[1-6]|meta)[\s>]": "HTML",
     r"<\?xml|<!DOCTYPE|<[\w:-]+\s+[\w:-]+=[\"']|<[\w:-]+>\s*<[\w:-]+[\s>]": "XML",
-    r"\[Script Info\]": "SubStation subtitles",
-    r"\d:\d\d:\d\d\.\d+,\d:\d\d:\d\d\.\d+\n|\{\d+\}\{\d+\}": "subtitles other than SRT or WebVTT",
+    r"\d:\d\d:\d\d\.\d+,\d:\d\d:\d\d\.\d+\n|\{\d+\}\{\d+\}": "subtitles other than SRT, WebVTT or SubStation",
     r'(#.*\n|\n)*msgid "': "a gettext catalogue",
     r"(%.*\n|\n)*\\documentclass": "LaTeX",
     r"(#.*\n)*1(-\d+)?(\t[^\t\n]+){9}\n": "CoNLL-U",

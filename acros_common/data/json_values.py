@@ -89,14 +89,39 @@ def _check_nesting(events: Iterator[Event], is_array: bool) -> Iterator[Event]:
 
 
 def _utf8_chunks(path: files.StrPath, encoding: str | None) -> Iterator[bytes]:
-    """Yield the text as ijson takes it. Refuse half of a surrogate pair, which it turns into another character."""
-    escapes = ""
+    """Yield the text as ijson takes it. A long string comes in one piece, or ijson scans it again for each chunk."""
+    held: list[str] = []
+    is_in_string = False
+    string_chars = 0
+    for chunk, plain in _chunks(path, encoding):
+        held.append(chunk)
+        quotes = plain.count('"')
+        if is_in_string:
+            string_chars += plain.index('"') if quotes else len(plain)
+            if string_chars > files.MAX_CHARS:
+                raise ValueError(
+                    f"{path}: a string is over {files.MAX_CHARS:,} characters long; split it into shorter texts"
+                )
+        if quotes:
+            is_in_string ^= quotes % 2 == 1
+            string_chars = len(plain) - plain.rindex('"') - 1
+        if quotes or not is_in_string:
+            yield "".join(held).encode()
+            held.clear()
+    yield "".join(held).encode() + b"\n"  # or ijson overlooks a last string that never closes
+
+
+def _chunks(path: files.StrPath, encoding: str | None) -> Iterator[tuple[str, str]]:
+    """Yield each chunk, and a copy in which every quote opens or closes a string.
+
+    Half of a surrogate pair is refused, since ijson turns it into another character.
+    """
+    plain = ""
     with files.reading_text(path, encoding) as text:
         for chunk in iter(lambda: text.read(CHUNK_CHARS), ""):
-            escapes = escapes[-_PAIR_CHARS:] + chunk
-            escapes = escapes.replace("\\\\", "//")  # an escaped backslash starts no escape
-            half = _FIRST_HALF_ALONE.search(escapes)
+            plain = plain[-_PAIR_CHARS:] + chunk
+            plain = plain.replace("\\\\", "//").replace('\\"', "//")  # an escaped backslash starts no escape
+            half = _FIRST_HALF_ALONE.search(plain)
             if half:
                 raise ValueError(f"{path}: {half[0][:6]} is half of a character; remove it")
-            yield chunk.encode()
-    yield b"\n"  # or ijson overlooks a last string that never closes
+            yield chunk, plain[-len(chunk) :]

@@ -126,7 +126,8 @@ def _open_table(
     """Return how to read a table's pairs, and its layout."""
     kind = table_format(path, encoding, delimiter)
     if kind in RECORDS:
-        return _open_records(partial(read_records, path, encoding, list_rows=True), asked, f"{path}, row", kind.value)
+        read = partial(read_records, path, encoding, asked or (), list_rows=True)
+        return _open_records(read, asked, f"{path}, row", kind.value)
     sides = sides_of_table(asked, start_of(path, encoding, delimiter), str(path))
     return partial(read_table, path, sides, encoding, delimiter), table_layout(path, sides, encoding, delimiter)
 

@@ -43,6 +43,9 @@ def sides_of_table(asked: Sequence[str] | None, start: TableStart, name: str) ->
         if _may_be_header(names):
             _check_rows_differ(names, start.rows_below(line), f"{name}, line {line}")
             return _english_first(names)
+    else:
+        if len(start.filled_columns) == 2 and start.filled_columns != [0, 1]:
+            return Columns(SIDES.required, flag=FLAG, positions=start.filled_columns)
     return Columns(SIDES.required, headerless=True, flag=FLAG)
 
 

@@ -51,6 +51,11 @@ class TableStart:
         """Whether all rows have the same number of cells."""
         return len(self.rows) == len(self.numbered_rows)
 
+    @property
+    def filled_columns(self) -> list[int]:
+        """The positions, from 0, of the columns that hold anything. A sheet's table need not start in column A."""
+        return [position for position, cells in enumerate(zip(*self.rows, strict=True)) if any(cells)]
+
     def possible_headers(self) -> list[NumberedCells]:
         """Return the first row that is no narrow title, and the one below a title that a blank line sets off."""
         wide = [row for row in self.numbered_rows if len(trim(row[1])) >= min(self.width, 2)]

@@ -57,18 +57,20 @@ def read_table(
     kind = table_format(path, encoding, delimiter)
     if kind not in RECORDS:
         return read_delimited(path, columns, encoding, delimiter, comment)
-    list_rows = len(columns.required) > 1
-    records = read_parquet(path, columns) if kind is Format.PARQUET else read_records(path, encoding, list_rows)
+    records = read_parquet(path, columns) if kind is Format.PARQUET else _records_for(columns, path, encoding)
     return select(records, columns, table_place(path, columns, encoding, delimiter))
 
 
-def read_records(path: files.StrPath, encoding: str | None, list_rows: bool) -> Iterator[Record]:
-    """Stream the whole records of a JSON, Parquet or TMX file. `list_rows` is as in `read_json_values`."""
+def read_records(path: files.StrPath, encoding: str | None, asked: Sequence[str], list_rows: bool) -> Iterator[Record]:
+    """Stream the whole records of a JSON, Parquet or TMX file.
+
+    `asked` is as in `read_tmx`, and `list_rows` as in `read_json_values`.
+    """
     kind = format_of(path, encoding)
     if kind is Format.PARQUET:
         return read_parquet(path)
     if kind is Format.TMX:
-        return read_tmx(path)
+        return read_tmx(path, asked)
     return read_json_values(path, encoding, list_rows=list_rows)
 
 
@@ -84,7 +86,7 @@ def table_layout(path: files.StrPath, columns: Columns, encoding: str | None, de
     """Return, for a person, a table's format and the columns that `read_table` takes from it."""
     kind = table_format(path, encoding, delimiter)
     if kind in RECORDS:
-        records = read_records(path, encoding, list_rows=len(columns.required) > 1)
+        records = _records_for(columns, path, encoding)
         number, first = next((row for row in records if row[1]), (1, None))
         if not isinstance(first, Mapping):
             return kind.value
@@ -108,3 +110,8 @@ def table_format(path: files.StrPath, encoding: str | None, delimiter: str | Non
     if kind in SUBTITLES:
         raise ValueError(f"{path} holds {kind.value}, which have no columns; give a table")
     return Format.DELIMITED if kind is Format.TEXT else kind
+
+
+def _records_for(columns: Columns, path: files.StrPath, encoding: str | None) -> Iterator[Record]:
+    asked = [aliases[0] for aliases in columns.required]
+    return read_records(path, encoding, asked, list_rows=len(asked) > 1)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from acros_common.data.numbered_columns import chosen_columns, tatoeba_sentence_
 from acros_common.data.sides import is_header, name_for
 from acros_common.data.subtitles import read_cues
 from acros_common.data.table_start import TableStart, start_of
-from acros_common.data.tables import read_records, read_table, table_format, table_layout, table_place
+from acros_common.data.tables import read_table, table_format, table_layout, table_place
 
 TEXT_COLUMNS = ("text", "sentence", "content", "document")
 FLAG = "--text_column (column= in Python)"
@@ -82,10 +82,6 @@ def text_column_of(path: Path, options: TextOptions) -> Columns | None:
         kind = format_of(path, options.encoding)
     if kind in SUBTITLES:
         return None
-    if kind is Format.TMX and options.column:
-        _, unit = next(read_records(path, options.encoding, list_rows=False))
-        languages = list(unit) if isinstance(unit, dict) else []
-        return replace(options, column=name_for(options.column, languages)).columns()
     if kind in RECORDS:
         return options.columns()
     return _column_of_cells(path, kind, options)

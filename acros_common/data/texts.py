@@ -74,9 +74,9 @@ def read_texts(
     The start of the source is read at once, so that bad input fails here rather than in a long run.
 
     Args:
-        source: A file (text with a document a line, JSONL, JSON, chats, CSV, TSV, Excel, Parquet, TMX, SRT or
-            WebVTT, gzipped or not), a folder or list of files, a Hub dataset id, a `datasets` object, or an iterable
-            of strings or dicts.
+        source: A file (text with a document a line, JSONL, JSON, chats, CSV, TSV, Excel, Parquet, TMX or
+            subtitles, gzipped or not), a folder or list of files, a Hub dataset id, a `datasets` object, or an
+            iterable of strings or dicts.
         column: The column that holds the text, by name or by number from 1. By default "text", "sentence",
             "content", "document" or the only one. In chats, "user" or "assistant" keeps that speaker's turns.
         encoding: Needed only for files that are not Unicode.

@@ -17,6 +17,8 @@ def read_elements(path: StrPath, tag: str) -> Iterator[ElementTree.Element]:
                     yield element
                     element.clear()
         except ElementTree.ParseError as error:
-            raise ValueError(f"{path} is not whole XML ({error}); get a fresh copy") from error
+            raise ValueError(
+                f"{path} is not whole XML ({error}); get a fresh copy, or save it in the encoding that it declares"
+            ) from error
     if not found:
         raise ValueError(f"{path} has no <{tag}> element; check that it is the data set's own file")

@@ -164,7 +164,7 @@ def test_each_table_of_a_folder_has_its_own_header(write, tmp_path):
         ("wiki_00", '<doc id="1">\nJa\n</doc>', "XML"),
         ("a.xml", "<doc>\nJa\n</doc>", "XML"),
         ("a.htm", "<!DOCTYPE html>\n<p>Ja</p>", "HTML"),
-        ("a.ass", "[Script Info]\nTitle: Ja", "SubStation"),
+        ("a.sub", "{10}{20}Ja", "subtitles other than"),
         ("a.po", '# Ja\nmsgid "Yes"\nmsgstr "Ja"', "gettext"),
         ("a.conllu", "# text = Ja\n1\tJa\tja\tINTJ\t_\t_\t0\troot\t_\t_\n", "CoNLL-U"),
     ],
