@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros_common.data.records import Source, read_columns
+from acros_common.data.tables import Source, read_columns
 from acros_common.extras import require
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code

@@ -26,7 +26,7 @@ from acros.senses.words import occurrences, tokenize_span, whole_words, word_tok
 from acros.steering.selectors import own_substitutes, select_senses
 from acros.steering.solver import EditSolver, NextToken, TargetTokens, Unembedding
 from acros_common.data import read_lines
-from acros_common.data.xml_files import read_elements
+from acros_common.data.files import read_elements
 from acros_common.json_types import JsonObject
 from acros_common.results import Result
 from modeling_acros import AcrosForCausalLM

@@ -20,7 +20,7 @@ from acros.wsd.methods import METHODS, check_methods, score_meanings
 from acros.wsd.question import WsdQuestion
 from acros.wsd.wordnet import load_wordnet
 from acros_common.data import read_lines
-from acros_common.data.xml_files import read_elements
+from acros_common.data.files import read_elements
 from acros_common.json_types import JsonObject
 from acros_common.results import Result
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from acros_common.data import files
-from acros_common.data.formats import BY_EXTENSION
+from acros_common.data.files import BY_EXTENSION
 
 _NOT_DATA = ("readme", "license", "licence", "citation", "dataset_info", "dataset_infos")
 _SYSTEM_FILES = ("desktop.ini", "thumbs.db")

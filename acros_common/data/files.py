@@ -1,4 +1,4 @@
-"""From a path to its bytes, or to its lines of text."""
+"""From a path to its format, and to its bytes, its lines of text or its XML elements."""
 
 import codecs
 import contextlib
@@ -10,9 +10,11 @@ import re
 import statistics
 import zlib
 from collections.abc import Iterator
+from enum import Enum
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
+from xml.etree import ElementTree
 
 StrPath = str | os.PathLike[str]
 NumberedLine = tuple[int, str]
@@ -144,3 +146,103 @@ def _choose_codec(head: bytes, encoding: str | None) -> str:
         return detected
     named = codecs.lookup(encoding).name
     return detected if detected.startswith(named) else named  # "utf-16" leaves the byte order open
+
+
+class Format(Enum):
+    """A format that the readers know. Its value is its name in messages."""
+
+    TEXT = "plain text"
+    DELIMITED = "CSV or TSV"
+    EXCEL = "an Excel sheet"
+    JSON = "JSON"
+    PARQUET = "Parquet"
+    SRT = "SRT subtitles"
+    SUBSTATION = "SubStation subtitles"
+    TMX = "a TMX translation memory"
+    VTT = "WebVTT subtitles"
+
+
+SUBTITLES = (Format.SRT, Format.SUBSTATION, Format.VTT)
+RECORDS = (Format.JSON, Format.PARQUET, Format.TMX)  # Their values have names, and no header is needed.
+
+BY_EXTENSION = {
+    ".csv": Format.DELIMITED,
+    ".tsv": Format.DELIMITED,
+    ".tab": Format.DELIMITED,
+    ".xlsx": Format.EXCEL,
+    ".json": Format.JSON,
+    ".jsonl": Format.JSON,
+    ".ndjson": Format.JSON,
+    ".parquet": Format.PARQUET,
+    ".srt": Format.SRT,
+    ".ass": Format.SUBSTATION,
+    ".ssa": Format.SUBSTATION,
+    ".tmx": Format.TMX,
+    ".vtt": Format.VTT,
+}
+_BY_START = {
+    r"WEBVTT\s": Format.VTT,
+    r"\[Script Info\]": Format.SUBSTATION,
+    r"(\d+\s*\n)?\d+:\d\d:\d\d[,.]\d+ *--> *\d": Format.SRT,
+    r"(<[?!][^>]*>\s*)*<tmx\b": Format.TMX,
+    r'(\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*\[?\s*"(\\.|[^"\\\n])*"\s*[,\]]\s*([\[\]"\n]|$)': Format.JSON,
+}
+_MARKUP_BY_START = {
+    r"\{\\rtf": "RTF",
+    r"(?i)(<!--.*?-->\s*)*<(!doctype html|html|head|body|div|p|table|h[1-6]|meta)[\s>]": "HTML",
+    r"<\?xml|<!DOCTYPE|<[\w:-]+\s+[\w:-]+=[\"']|<[\w:-]+>\s*<[\w:-]+[\s>]": "XML",
+    r"\d:\d\d:\d\d\.\d+,\d:\d\d:\d\d\.\d+\n|\{\d+\}\{\d+\}": "subtitles other than SRT, WebVTT or SubStation",
+    r'(#.*\n|\n)*msgid "': "a gettext catalogue",
+    r"(%.*\n|\n)*\\documentclass": "LaTeX",
+    r"(#.*\n)*1(-\d+)?(\t[^\t\n]+){9}\n": "CoNLL-U",
+}
+_MARKUP_EXTENSIONS = (".htm", ".html", ".rtf", ".sgm", ".sgml", ".xhtml", ".xlf", ".xliff", ".xml")
+
+
+def format_of(path: StrPath, encoding: str | None) -> Format:
+    """Return a file's format. Markup that no reader knows is refused, or it would pass for prose."""
+    with reading(path) as file:
+        if file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC:
+            return Format.PARQUET
+    named = BY_EXTENSION.get(extension(path))
+    if named:
+        return named
+    start = read_start(path, encoding)
+    for pattern, found in _BY_START.items():
+        if re.match(pattern, start):
+            return found
+    markup = _markup_name(path, start)
+    if markup:
+        raise ValueError(
+            f"{path} is {markup}, whose markup would be read as words; export it as plain text, "
+            "or pass --delimiter none to read each line as it is"
+        )
+    return Format.TEXT
+
+
+def _markup_name(path: StrPath, start: str) -> str | None:
+    for pattern, name in _MARKUP_BY_START.items():
+        if re.match(pattern, start):
+            return name
+    suffix = extension(path)
+    if suffix in _MARKUP_EXTENSIONS and "</" in start:
+        return suffix[1:].upper()
+    return None
+
+
+def read_elements(path: StrPath, tag: str) -> Iterator[ElementTree.Element]:
+    """Yield each `tag` element. External entities are never fetched, and expat bounds the expansion of others."""
+    found = False
+    with reading(path) as file:
+        try:
+            for _, element in ElementTree.iterparse(file):
+                if element.tag.rpartition("}")[2] == tag:  # in any namespace
+                    found = True
+                    yield element
+                    element.clear()
+        except ElementTree.ParseError as error:
+            raise ValueError(
+                f"{path} is not whole XML ({error}); get a fresh copy, or save it in the encoding that it declares"
+            ) from error
+    if not found:
+        raise ValueError(f"{path} has no <{tag}> element; check that it is the data set's own file")

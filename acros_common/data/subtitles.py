@@ -14,7 +14,7 @@ import pysubs2
 from pysubs2.time import ms_to_str
 
 from acros_common.data import files
-from acros_common.data.formats import Format
+from acros_common.data.files import Format
 
 FLASH_MS = 50  # A cue this short is not read. It holds a line in place while the captions scroll.
 PAUSE_MS = 100  # Cues that are closer than this follow one another with no pause.

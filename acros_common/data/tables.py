@@ -1,17 +1,27 @@
-"""One streamed reader for every kind of table."""
+"""One streamed reader for every kind of table: in a file, on the Hub or already in Python."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import contextlib
+import gzip
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
+from acros_common import hub
 from acros_common.data import files
 from acros_common.data.columns import Columns, Record, Row, select
 from acros_common.data.delimited import find_header, read_delimited
-from acros_common.data.formats import BY_EXTENSION, RECORDS, SUBTITLES, Format, format_of
+from acros_common.data.files import BY_EXTENSION, RECORDS, SUBTITLES, Format, format_of
 from acros_common.data.json_values import is_json_lines, read_json_values
-from acros_common.data.parquet import read_parquet
 from acros_common.data.tmx import read_tmx
 
 _ROW_NAMES = {Format.PARQUET: "row", Format.EXCEL: "row", Format.TMX: "unit"}
 _DELIMITED_NAMES = {"\t": "TSV", ";": "CSV (semicolons)", "|": "CSV (pipes)"}
+
+Source = files.StrPath | Iterable[object]
 
 
 def read_rows(
@@ -115,3 +125,70 @@ def table_format(path: files.StrPath, encoding: str | None, delimiter: str | Non
 def _records_for(columns: Columns, path: files.StrPath, encoding: str | None) -> Iterator[Record]:
     asked = [aliases[0] for aliases in columns.required]
     return read_records(path, encoding, asked, list_rows=len(asked) > 1)
+
+
+def dataset_from(source: Source, split: str, config_name: str | None) -> tuple[Path | Iterable[object], str]:
+    """Return what `source` names, as an absolute path or as an iterable of items, and a description of it."""
+    name = hub.dataset_id(source) if isinstance(source, str) else None
+    if name:
+        description = f"{name} ({config_name}, {split})" if config_name else f"{name} ({split})"
+        return hub.stream_dataset(name, config_name, split), description
+    if not isinstance(source, str | os.PathLike):
+        return _from_object(source, split)
+    if "://" in os.fspath(source):
+        raise FileNotFoundError(f"no such file: {source}; download it first, or give a dataset id such as owner/name")
+    path = Path(source).expanduser().absolute()  # a later chdir must not change the corpus
+    return path, path.name
+
+
+def read_columns(
+    source: Source, columns: Sequence[Sequence[str]], split: str, config_name: str | None, **options: Any
+) -> Iterator[Row]:
+    """Stream chosen columns of a file or of a dataset's `split`. For a file, `options` go to `read_rows`."""
+    items, description = dataset_from(source, split, config_name)
+    if isinstance(items, Path):
+        return read_rows(items, columns, **options)
+    return select(enumerate(items, 1), Columns(columns), f"{description}, item")
+
+
+def _from_object(source: Iterable[object], split: str) -> tuple[Iterable[object], str]:
+    datasets = sys.modules.get("datasets")  # if it was never imported, the source is not one of its objects
+    if datasets and isinstance(source, datasets.DatasetDict | datasets.IterableDatasetDict):
+        if split not in source:
+            raise ValueError(f"split={split!r}, but this dataset has {', '.join(map(str, source))}; use one of these")
+        source = source[split]
+    if datasets and isinstance(source, datasets.Dataset | datasets.IterableDataset):
+        return source, f"a datasets.{type(source).__name__}"
+    # Looping over a dict or a DataFrame gives its column names, which would pass for items.
+    if isinstance(source, Mapping | bytes) or hasattr(source, "columns") or not isinstance(source, Iterable):
+        raise ValueError(
+            f"cannot read texts from a {type(source).__name__}; pass a path, a dataset id, or a list such as "
+            "table['text']"
+        )
+    return source, f"a Python {type(source).__name__}"
+
+
+def read_parquet(path: files.StrPath, columns: Columns | None = None) -> Iterator[Record]:
+    """Yield each row's number and its values by name. With `columns`, the other columns are not read."""
+    import pyarrow
+    import pyarrow.parquet
+
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(files.reading(path))
+        if isinstance(file, gzip.GzipFile):  # Parquet's index is at its end, so gzip is unpacked to disk
+            unpacked = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(file, unpacked)
+            file = unpacked
+        try:
+            # Buffered reads keep a huge row group out of memory.
+            table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            names = [name for name in table.schema_arrow.names if not name.startswith("__index_level_")]  # pandas
+            if columns is not None:
+                names = [names[index] for index in columns.indices_in(names, str(path)) if index is not None]
+            first_row = 1
+            for batch in table.iter_batches(batch_size=256, columns=names, use_threads=False):
+                yield from enumerate(batch.to_pylist(), first_row)
+                first_row += len(batch)
+        except (pyarrow.ArrowException, OSError) as error:
+            cause = " ".join(str(error).split())
+            raise ValueError(f"{path} is truncated, damaged or not Parquet ({cause}); fetch it again") from None

@@ -1,25 +1,33 @@
-"""The texts of one file, whatever its format."""
+"""The texts of one file, whatever its format, and the turns of a chat."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from acros_common.data import files
-from acros_common.data.cells import WHOLE_LINES
-from acros_common.data.chats import CHAT_COLUMNS, ROLES
+from acros_common.data.cells import WHOLE_LINES, TableStart, start_of
+from acros_common.data.column_choice import chosen_columns, is_header, name_for, tatoeba_sentence_column
 from acros_common.data.columns import Columns, Row, positions_of
-from acros_common.data.formats import RECORDS, SUBTITLES, Format, format_of
-from acros_common.data.numbered_columns import chosen_columns, tatoeba_sentence_column
-from acros_common.data.sides import is_header, name_for
+from acros_common.data.files import RECORDS, SUBTITLES, Format, format_of
 from acros_common.data.subtitles import read_cues
-from acros_common.data.table_start import TableStart, start_of
 from acros_common.data.tables import read_table, table_format, table_layout, table_place
 
 TEXT_COLUMNS = ("text", "sentence", "content", "document")
 FLAG = "--text_column (column= in Python)"
+
+CHAT_COLUMNS = ("messages", "conversations", "conversation")
+ROLES = ("user", "assistant")
+_SHAREGPT_ROLES = {
+    "human": "user",
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "bot": "assistant",
+    "model": "assistant",
+}
+_MACHINERY = ("system", "developer", "tool", "function", "function_call", "observation")
 
 
 class TextRows(NamedTuple):
@@ -151,3 +159,25 @@ def _line_rows(path: Path, encoding: str | None) -> Iterator[Row]:
 def _cue_rows(path: Path, kind: Format, encoding: str | None) -> Iterator[Row]:
     for number, cue in enumerate(read_cues(path, kind, encoding), 1):
         yield Row(number, (cue.text, cue.start))
+
+
+def is_chat(value: object) -> bool:
+    """Return whether `value` is a list of messages."""
+    return isinstance(value, list) and all(isinstance(turn, Mapping) and _role(turn) for turn in value)
+
+
+def spoken_texts(chat: Sequence[Mapping[str, object]], role: str | None) -> Iterator[object]:
+    """Yield what `role` says, or else what anyone says. System prompts, tool calls and images are left out."""
+    for turn in chat:
+        if _role(turn) in _MACHINERY or role not in (None, _role(turn)):
+            continue
+        content = turn.get("content", turn.get("value"))
+        if isinstance(content, list):
+            yield from (part.get("text") if isinstance(part, Mapping) else part for part in content)
+        else:
+            yield content
+
+
+def _role(turn: Mapping[str, object]) -> str:
+    name = str(turn.get("role") or turn.get("from") or "").lower()
+    return _SHAREGPT_ROLES.get(name, name)

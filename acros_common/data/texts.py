@@ -1,4 +1,4 @@
-"""A corpus from anywhere, as a stream of documents that can be read again and again."""
+"""A corpus from anywhere, as a stream of documents that can be read again and again, and its held-out part."""
 
 import itertools
 import re
@@ -6,17 +6,32 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from acros_common.data import files
-from acros_common.data.chats import is_chat, spoken_texts
 from acros_common.data.columns import Columns, Row, select
 from acros_common.data.file_lists import describe_files, files_in
-from acros_common.data.previews import preview
-from acros_common.data.records import dataset_from
-from acros_common.data.text_files import FLAG, TEXT_COLUMNS, TextOptions, TextRows, open_text_file
+from acros_common.data.tables import dataset_from
+from acros_common.data.text_files import (
+    FLAG,
+    TEXT_COLUMNS,
+    TextOptions,
+    TextRows,
+    is_chat,
+    open_text_file,
+    spoken_texts,
+)
 
 CHECKED_CHARS = 1_000_000  # how much of a file is read up front, so that a small file's faults all show at once
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
+
+HOLD_OUT_EVERY = 10
+MAX_HELD_OUT = 64
+_LAST_HELD_OUT = HOLD_OUT_EVERY * MAX_HELD_OUT
+
+Item = TypeVar("Item")
+
+SHOWN_CHARS = 80
 
 
 class Texts:
@@ -185,3 +200,28 @@ class _OnePass:
 
     def __reduce__(self) -> str:
         raise ValueError(self._refusal)
+
+
+def held_out_items(items: Iterable[Item]) -> list[Item]:
+    """Return every tenth of the first 640 items."""
+    return list(itertools.islice(items, HOLD_OUT_EVERY - 1, _LAST_HELD_OUT, HOLD_OUT_EVERY))
+
+
+def hold_out(texts: Texts) -> tuple[Texts, list[str]]:
+    """Return the documents to train on, and the `held_out_items`. With fewer than ten, nothing is held out."""
+    held_out = held_out_items(texts)
+    description = f"{texts}, less {len(held_out)} held-out documents"
+    training = Texts(partial(_training_rows, texts), description, f"{texts}, document", is_streamed=texts.is_streamed)
+    return training, held_out
+
+
+def _training_rows(texts: Texts) -> Iterator[Row]:
+    for number, text in enumerate(texts, 1):
+        is_held_out = number % HOLD_OUT_EVERY == 0 and number <= _LAST_HELD_OUT
+        if not is_held_out:
+            yield Row(number, (text,))
+
+
+def preview(text: str) -> str:
+    """Return `text` in quotes, cut short, with line breaks and control characters escaped."""
+    return repr(text[:SHOWN_CHARS]) + ("..." if len(text) > SHOWN_CHARS else "")

@@ -8,10 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from acros_common.data.column_names import languages_named
+from acros_common.data.column_choice import languages_named
 from acros_common.data.columns import Record
-from acros_common.data.files import StrPath
-from acros_common.data.xml_files import read_elements
+from acros_common.data.files import StrPath, read_elements
 from acros_common.languages import language_code
 
 TagSets = Counter[tuple[str, ...]]  # how many units have each set of language tags

@@ -8,13 +8,10 @@ from pathlib import Path
 from langcodes.data_dicts import MACROLANGUAGES
 
 from acros_common.data import read_parallel, read_rows
-from acros_common.data.cells import split_tabs
-from acros_common.data.files import read_numbered_lines
-from acros_common.data.formats import RECORDS, format_of
-from acros_common.data.numbered_columns import tatoeba_pair_columns
+from acros_common.data.cells import TableStart, split_tabs, start_of
+from acros_common.data.column_choice import is_header, tatoeba_pair_columns
+from acros_common.data.files import RECORDS, format_of, read_numbered_lines
 from acros_common.data.pairs import Pair
-from acros_common.data.sides import is_header
-from acros_common.data.table_start import TableStart, start_of
 from acros_common.hub import dataset_id, download_file, repo_files
 from acros_common.languages import language_code
 

@@ -11,7 +11,7 @@ from acros.loading import load_model
 from acros_common.cli.options import add_device_flags, add_file_flags, announced, file_options, positive
 from acros_common.cli.parser import Parser
 from acros_common.data import Texts, read_texts
-from acros_common.data.holdout import hold_out
+from acros_common.data.texts import hold_out
 from langfir.activations.layers import layer_at
 from langfir.activations.store import TARGET, ActivationStore
 from langfir.analysis.sae_quality import RANDOM, sae_quality

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from acros.trainer.induction.packing import SHUFFLE_BUFFER, TEXTS_A_CALL, TokenRows
 from acros_common.data import read_texts
-from acros_common.data.holdout import hold_out
+from acros_common.data.texts import hold_out
 from support.tiny import sentencepiece_tokenizer
 
 
