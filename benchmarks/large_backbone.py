@@ -10,6 +10,7 @@ import torch
 import acros
 from acros.cli.induce import induce
 from acros.trainer.memory import peak_memory
+from acros_common.models.generation import greedy_options
 
 
 @contextmanager
@@ -40,7 +41,7 @@ def main() -> None:
         edit = acros.read_as(model, tokenizer, "bank", "the edge of a river")
     inputs = tokenizer("They walked to the bank and", return_tensors="pt")
     with measuring("generate 6 tokens under the edit"):
-        print(tokenizer.decode(acros.generate(model, edit, **inputs, max_new_tokens=6, do_sample=False)[0]))
+        print(tokenizer.decode(acros.generate(model, edit, **inputs, **greedy_options(model), max_new_tokens=6)[0]))
 
 
 if __name__ == "__main__":

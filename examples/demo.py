@@ -20,6 +20,7 @@ from transformers import BatchEncoding, PreTrainedModel, PreTrainedTokenizerBase
 import acros
 import langfir
 from acros.samples import sample_path
+from acros_common.models.generation import greedy_options
 
 CHAT_MODEL = "ibm-granite/granite-4.0-350m"
 SENSE_MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -81,7 +82,8 @@ class Chat:
         inputs = self.tokenizer.apply_chat_template(
             [messages, messages], add_generation_prompt=True, return_dict=True, return_tensors="pt"
         )
-        generate = functools.partial(langfir.generate, self.model, [None, clamp], strength=strength)
+        options = {**greedy_options(self.model), "strength": strength}
+        generate = functools.partial(langfir.generate, self.model, [None, clamp], **options)
         return stream(generate, self.tokenizer, inputs.to(self.model.device), self.max_new_tokens)
 
 
@@ -114,7 +116,7 @@ class Senses:
 
         edit = acros.read_as(self.model, self.tokenizer, word, meaning)
         inputs = self.tokenizer([prompt, prompt], return_tensors="pt").to(self.model.device)
-        generate = functools.partial(acros.generate, self.model, [None, edit])
+        generate = functools.partial(acros.generate, self.model, [None, edit], **greedy_options(self.model))
         for texts in stream(generate, self.tokenizer, inputs, CONTINUATION_TOKENS):
             yield [prompt + text for text in texts]
 
@@ -162,9 +164,7 @@ def stream(
         return torch.full((len(tokens),), reader_left.is_set(), device=tokens.device)
 
     with ThreadPoolExecutor(max_workers=1) as pool:
-        call = pool.submit(
-            generate, **inputs, max_new_tokens=max_new_tokens, do_sample=False, stopping_criteria=[report]
-        )
+        call = pool.submit(generate, **inputs, max_new_tokens=max_new_tokens, stopping_criteria=[report])
         call.add_done_callback(lambda _: steps.put(None))
         try:
             while (rows := steps.get()) is not None:

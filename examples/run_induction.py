@@ -9,6 +9,7 @@ from acros.cli import one_line_errors
 from acros.cli.induce import induce
 from acros.samples import sample_path
 from acros.senses import senses_table
+from acros_common.models.generation import greedy_options
 
 WORD = "bank"
 SENTENCES = ["She sat on the bank of the river.", "The bank approved her loan."]
@@ -43,7 +44,7 @@ def main() -> None:
 
 def continue_prompt(model: acros.AcrosForCausalLM, tokenizer: PreTrainedTokenizerBase) -> str:
     inputs = tokenizer(PROMPT, return_tensors="pt").to(model.device)
-    tokens = model.generate(**inputs, max_new_tokens=12, do_sample=False, pad_token_id=0)
+    tokens = model.generate(**inputs, **greedy_options(model), max_new_tokens=12, pad_token_id=0)
     return tokenizer.decode(tokens[0], skip_special_tokens=True)
 
 

@@ -11,7 +11,7 @@ import torch
 from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros_common.data.records import Source, read_columns
+from acros_common.data.tables import Source, read_columns
 from acros_common.extras import require
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
@@ -91,7 +91,6 @@ def evaluate(
             tokenizer,
             [prompts[index] for index in indices],
             max_new_tokens=max_new_tokens,
-            num_beams=1,
             use_cache=True,
         )
         summaries = tokenizer.batch_decode([row.tokens for row in rows], skip_special_tokens=True)

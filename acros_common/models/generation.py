@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase, StoppingCriteria, StoppingCriteriaList
+from transformers import (
+    DynamicCache,
+    GenerationConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+    StoppingCriteria,
+    StoppingCriteriaList,
+)
 from transformers.utils import ModelOutput
 
 from acros_common.json_types import JsonObject
@@ -17,8 +24,27 @@ from acros_common.models.checks import require_head
 from acros_common.models.tokenizing import decode_continuation
 from cache_acros import cache_among
 
-#: Options of `generate` for plain greedy decoding, whatever the model's own generation config asks for.
-PLAIN_GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+#: All that greedy decoding takes from a model's generation config: none of these chooses a token. Every other option
+#: is turned off, so one that Transformers adds later is too.
+INHERITED_OPTIONS = frozenset(
+    {
+        *("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"),
+        *("max_length", "max_new_tokens"),
+        *("use_cache", "cache_implementation", "cache_config", "max_cache_len", "prefill_chunk_size"),
+        *("compile_config", "disable_compile", "continuous_batching_config", "transformers_version"),
+    }
+)
+#: The options that None does not turn off.
+NEUTRAL_VALUES = {
+    "do_sample": False,
+    "num_beams": 1,
+    "num_beam_groups": 1,
+    "num_return_sequences": 1,
+    "length_penalty": 1.0,
+    "early_stopping": False,
+    "min_length": 0,
+}
+PLAIN_GREEDY = {"do_sample": False}  # `generate_rows` turns off the rest.
 
 
 class Generated(NamedTuple):
@@ -27,6 +53,21 @@ class Generated(NamedTuple):
     prompt: int  # its index; `num_return_sequences` gives a prompt several rows
     tokens: list[int]  # up to and with the one that ended the row, so without padding
     ended: bool  # by itself, not at the token limit
+
+
+def greedy_options(model: PreTrainedModel) -> JsonObject:
+    """Return the keywords with which `model.generate` takes the likeliest token at every step.
+
+    `do_sample=False` alone leaves the penalties, bans, beams and forced tokens of the model's generation config on.
+
+    Example:
+        >>> tokens = model.generate(**inputs, **greedy_options(model), max_new_tokens=20)
+    """
+    known = {name for name in vars(GenerationConfig()) if not name.startswith("_")}
+    configured = [
+        name for name in known - INHERITED_OPTIONS if getattr(model.generation_config, name, None) is not None
+    ]
+    return {name: NEUTRAL_VALUES.get(name) for name in ("do_sample", *sorted(configured))}
 
 
 def generate_rows(
@@ -39,8 +80,9 @@ def generate_rows(
 ) -> list[Generated]:
     """Return the tokens that follow each of `sequences`, generated as one batch.
 
-    Nothing is sampled unless `options`, which go to `model.generate`, say so. `generate` is called in place of
-    `model.generate`, with the same keywords: pass one that runs it under hooks.
+    Decoding is greedy but for what `options`, which go to `model.generate`, ask for. Only if they ask for sampling does
+    the model's generation config fill in the rest. `generate` is called in place of `model.generate`, with the same
+    keywords: pass one that runs it under hooks.
 
     Example:
         >>> (row,) = generate_rows(model, tokenizer, [prompt_ids], max_new_tokens=20)
@@ -49,7 +91,7 @@ def generate_rows(
     require_head(model)
     generate = generate or model.generate
     options = {
-        "do_sample": bool(getattr(options.get("generation_config"), "do_sample", False)),
+        **_decoding_defaults(model, options),
         "pad_token_id": pad_token(model, tokenizer),
         "tokenizer": tokenizer,
         **options,
@@ -119,6 +161,14 @@ class _AtStopString(StoppingCriteria):
             text = decode_continuation(self.tokenizer, [last_of_prompt], new_tokens, skip_special_tokens=False)
             found.append(any(string in text for string in self.strings))
         return torch.tensor(found, device=input_ids.device)
+
+
+def _decoding_defaults(model: PreTrainedModel, options: JsonObject) -> JsonObject:
+    """Return the `greedy_options` that a generation config among `options` leaves open, or none if they sample."""
+    own_config = options.get("generation_config")
+    if options.get("do_sample", getattr(own_config, "do_sample", False)):
+        return {}
+    return {name: value for name, value in greedy_options(model).items() if getattr(own_config, name, None) is None}
 
 
 def _stopping(options: JsonObject, at_stop_string: _AtStopString | None) -> JsonObject:

@@ -18,7 +18,7 @@ from transformers.utils import ModelOutput
 
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import check_lengths, pad
-from acros_common.models.generation import PLAIN_GREEDY, end_tokens, pad_token, shareable_cache
+from acros_common.models.generation import end_tokens, greedy_options, pad_token, shareable_cache
 from acros_common.models.tokenizing import encode_texts
 from backbone_acros import CACHE_NAME
 from langfir.activations.residuals import evaluating
@@ -141,7 +141,7 @@ class _PromptBatch:
     ) -> ModelOutput:
         """Continue `token_ids` (B,T), each row under its own vector. `cache` is extended in place."""
         options: JsonObject = {
-            **PLAIN_GREEDY,
+            **greedy_options(self.model),
             "max_new_tokens": new_tokens,
             "pad_token_id": pad_token(self.model, self.tokenizer),
             "use_cache": True,

@@ -14,6 +14,7 @@ from acros_common.json_types import JsonObject
 from acros_common.language_id import LanguageIdentifier
 from acros_common.languages import language_code, language_name
 from acros_common.models.checks import require_head
+from acros_common.models.generation import INHERITED_OPTIONS
 from langfir.activations.cache import Cache, fingerprint
 from langfir.activations.identity import name_of
 from langfir.activations.store import ActivationStore, TextSet
@@ -211,7 +212,8 @@ class Experiment:
 
 def _cache_scope(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> tuple[object, ...]:
     """Return what tells one model's work from another's: its weights, its configs, and how it tokenises a prompt."""
-    entries = [*model.config.to_dict().items(), *model.generation_config.to_diff_dict().items()]
+    decoding = {key: value for key, value in model.generation_config.to_diff_dict().items() if key in INHERITED_OPTIONS}
+    entries = [*model.config.to_dict().items(), *decoding.items()]
     config = sorted(str((key, value)) for key, value in entries if key not in CONFIG_KEYS_WITHOUT_EFFECT)
     return fingerprint(model), config, tokenize(model, tokenizer, [PROMPT])
 

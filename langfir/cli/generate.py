@@ -61,7 +61,7 @@ def _prompt(flags: argparse.Namespace) -> Prompt:
 
 
 def _generation_options(flags: argparse.Namespace) -> JsonObject:
-    """Return the keywords for `langfir.generate`. What no flag sets is left to the model's generation config."""
+    """Return the keywords for `langfir.generate`. Only sampling takes the rest from the model's generation config."""
     if flags.stop_strings and not all(flags.stop_strings):
         raise ValueError("one of --stop_strings is empty; give the text to stop at")
     sampling = {"temperature": flags.temperature, "top_p": flags.top_p, "top_k": flags.top_k}

@@ -10,7 +10,7 @@ from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import pad
-from acros_common.models.generation import PLAIN_GREEDY, pad_token, shareable_cache
+from acros_common.models.generation import greedy_options, pad_token, shareable_cache
 from backbone_acros import CACHE_NAME
 from langfir.vector import SteeringVector
 from langfir.vector.chats import as_messages, encode_chat
@@ -36,7 +36,7 @@ class Answerer:
     ) -> list[list[Completion]]:
         """Return, for each of `vectors`, its answer to each of `questions`. They are generated as one batch."""
         rows = [vector for vector in vectors for _ in questions]
-        options: JsonObject = {**PLAIN_GREEDY, "max_new_tokens": new_tokens}
+        options: JsonObject = {"max_new_tokens": new_tokens}
         cache = self._prefill([self._encode(question) for question in questions]) if self.shares_prompts else None
         if cache is not None:
             cache.reorder_cache(torch.arange(len(questions), device=self.model.device).repeat(len(vectors)))
@@ -64,7 +64,7 @@ class Answerer:
         inputs = pad([ids[:-1] for ids in sequences], self.model.device, side="left")
         output = self.model.generate(
             **inputs,
-            **PLAIN_GREEDY,
+            **greedy_options(self.model),
             max_new_tokens=1,
             pad_token_id=pad_token(self.model, self.tokenizer),
             use_cache=True,
