@@ -94,6 +94,14 @@ class PathwayArguments(TrainingArguments):
                 setattr(self, name, value)
                 self.defaulted |= {name}
 
+    def fit_to_context(self, context: int | None) -> None:
+        """Shorten the preset's `max_length` to a model's `context`, and refuse a longer one that the user gave."""
+        if context is None or self.max_length <= context:
+            return
+        if "max_length" not in self.defaulted:
+            raise ValueError(f"max_length={self.max_length} is beyond this model's context; use {context} or less")
+        self.max_length = context
+
     @property
     def rows_a_step(self) -> int:
         """The global batch size: the rows that one update reads, over all processes and accumulated batches."""

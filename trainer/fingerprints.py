@@ -15,8 +15,13 @@ def digest_of(values: Iterable[object]) -> str:
     """Return a digest of JSON values and their order. They are read one at a time."""
     digest = hashlib.sha256()
     for value in values:
-        digest.update(json.dumps(value).encode() + b"\n")
+        digest.update(digested_form(value))
     return digest.hexdigest()
+
+
+def digested_form(value: object) -> bytes:
+    """Return the bytes that stand for one JSON value in `digest_of`."""
+    return json.dumps(value).encode() + b"\n"
 
 
 def tokenizer_digest(tokenizer: PreTrainedTokenizerBase) -> str:

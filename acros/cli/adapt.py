@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from transformers import set_seed
 
-from acros.cli.training_inputs import TrainingInputs
+from acros.cli.training_inputs import GivenFlags, TrainingInputs
 from acros.loading import load_model
 from acros.trainer import SensiaArguments, SensiaTrainer
 from acros.trainer.dry_run import dry_run
 from acros.trainer.options import option
 from acros_common.cli.options import announced, pairs_from
 from acros_common.cli.parser import Parser
-from acros_common.data.holdout import held_out_items
 from acros_common.data.pairs import Pair, Pairs
+from acros_common.data.texts import held_out_items
 
 
 @dataclass
@@ -47,6 +47,7 @@ def adapt(argv: Sequence[str] | None, **defaults: object) -> SensiaTrainer | Non
     parser.set_defaults(output_dir="runs/sensia")
     parser.set_defaults(**defaults)
     inputs, args = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
+    _check_all_are_used(GivenFlags(parser, argv, args), inputs, args)
     trainer = _make_trainer(inputs, args)
     trainer.accelerator.print(f"{trainer.source}: {trainer.filtered}")
     if inputs.dry_run:
@@ -69,11 +70,24 @@ def report(trainer: SensiaTrainer) -> str:
     return "\n".join(lines)
 
 
+def _check_all_are_used(given: GivenFlags, inputs: SensiaInputs, args: SensiaArguments) -> None:
+    if args.backbone != "lora":
+        given.refuse_unused(["lora_rank"], "without --backbone lora")
+    if args.backbone == "full" and inputs.dtype != "float32":
+        given.refuse_unused(["dtype"], "for a backbone that is trained whole, which stays in float32")
+    if args.similarity_model is None:
+        given.refuse_unused(["min_similarity"], "without --similarity_model")
+    if "lm" not in args.loss_names():
+        lm_flags = ["lm_weight", "source_lm_weight", "predict_end", "label_smoothing_factor"]
+        given.refuse_unused(lm_flags, "without lm among the --losses")
+
+
 def _make_trainer(inputs: SensiaInputs, args: SensiaArguments) -> SensiaTrainer:
     """Flags, pairs and output folder are checked before the model is loaded."""
     if inputs.model is None or inputs.data is None:
         raise ValueError("pass --model with an ACROS model, and --data with two aligned files or a table of pairs")
     if not inputs.dry_run:
+        check_apart(args.output_dir, inputs.model, *inputs.data, *(inputs.eval_data or ()))
         args.starting_checkpoint()  # It raises if the run would replace another.
     pairs = announced(pairs_from(inputs.data, inputs, split=inputs.split, config_name=inputs.dataset_config))
     held_out = _held_out_pairs(pairs, inputs)

@@ -5,22 +5,31 @@ from dataclasses import dataclass
 
 from transformers import BitsAndBytesConfig, set_seed
 
-from acros.cli.training_inputs import TrainingInputs
+from acros.cli.training_inputs import GivenFlags, TrainingInputs
 from acros.loading import read_config
 from acros.trainer import InductionArguments, InductionTrainer
+from acros.trainer.arguments import LEARNING_RATES
 from acros.trainer.dry_run import dry_run
 from acros.trainer.options import option
 from acros_common.cli.options import TEXT_COLUMN_HELP, announced, file_options
 from acros_common.cli.parser import Parser
 from acros_common.data import read_texts
-from acros_common.data.holdout import hold_out
-from acros_common.data.texts import Texts
+from acros_common.data.texts import Texts, hold_out
 from acros_common.extras import require
 from acros_common.hub import hub_options
 from acros_common.json_types import JsonObject
 from modeling_acros import AcrosForCausalLM
 
-BACKPACKS = ("continued", "distilled", "frozen")
+#: The settings that define each control.
+BACKPACKS: dict[str, JsonObject] = {
+    "continued": {"train_backbone": True, "clm_weight": 1.0},
+    "distilled": {"train_backbone": True},
+    "frozen": {"train_backbone": False},
+}
+FLAGS_FOR_TEXT = (
+    *("split", "dataset_config", "max_steps", "num_train_epochs", "step_limit", "warmup_steps", "weight_decay"),
+    *("clm_weight", "distillation_temperature", "diversity_weight", "min_gate", "cache_states", *LEARNING_RATES),
+)
 
 
 @dataclass
@@ -63,7 +72,7 @@ def induce(argv: Sequence[str] | None, **defaults: object) -> InductionTrainer |
     parser.set_defaults(output_dir="runs/acros")
     parser.set_defaults(**defaults)
     inputs, args = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
-    trainer = _make_trainer(inputs, args)
+    trainer = _make_trainer(inputs, args, GivenFlags(parser, argv, args))
     if inputs.dry_run:
         trainer.accelerator.print(dry_run(trainer))
         return None
@@ -74,14 +83,20 @@ def induce(argv: Sequence[str] | None, **defaults: object) -> InductionTrainer |
     return trainer if trainer.is_world_process_zero() else None
 
 
-def _make_trainer(inputs: InductionInputs, args: InductionArguments) -> InductionTrainer:
+def _make_trainer(inputs: InductionInputs, args: InductionArguments, given: GivenFlags) -> InductionTrainer:
     """Flags, text and output folder are checked before the model is loaded."""
     if inputs.data is None:
         _check_needs_no_text(inputs, args)
+        given.refuse_unused(FLAGS_FOR_TEXT, "without --data to train on")
     dtype = inputs.backbone_dtype(bool(args.bf16))
     if inputs.backpack is not None:
-        _set_up_backpack(inputs.backpack, args)
+        _set_up_backpack(inputs.backpack, args, given)
+    if args.clm_weight == 1:
+        given.refuse_unused(["distillation_temperature"], "in a run without distillation")
+    if args.preset == "dictionary":
+        given.refuse_unused(["sense_intermediate_scale"], "in a dictionary, which has no hidden layer")
     if not inputs.dry_run:
+        check_apart(args.output_dir, inputs.model, inputs.data, inputs.eval_data)
         checkpoint = args.starting_checkpoint()
         if checkpoint and inputs.init_only:
             raise ValueError("--init_only would replace the run that --resume_from_checkpoint names; give one of them")
@@ -89,7 +104,10 @@ def _make_trainer(inputs: InductionInputs, args: InductionArguments) -> Inductio
 
     set_seed(args.seed)
     model = _load_model(inputs, args.preset, dtype)
-    return InductionTrainer(model, args, train_dataset=texts, eval_dataset=held_out or None)
+    trainer = InductionTrainer(model, args, train_dataset=texts, eval_dataset=held_out or None)
+    if args.packing and not trainer.args.packing:
+        given.refuse_unused(["packing"], "with a backbone that is trained, or that cannot keep documents apart")
+    return trainer
 
 
 def _check_needs_no_text(inputs: InductionInputs, args: InductionArguments) -> None:
@@ -102,14 +120,17 @@ def _check_needs_no_text(inputs: InductionInputs, args: InductionArguments) -> N
         raise ValueError("without --data there are no steps to time or to resume; pass --data, or drop that flag")
 
 
-def _set_up_backpack(kind: str, args: InductionArguments) -> None:
-    """These settings define each control, so unlike a preset's, they win over the user's flags."""
+def _set_up_backpack(kind: str, args: InductionArguments, given: GivenFlags) -> None:
+    """A flag that contradicts the control is refused, since the run would be another under its name."""
     if kind not in BACKPACKS:
         raise ValueError(f"--backpack {kind}; use continued, distilled or frozen")
-    if kind != "frozen":
-        args.train_backbone = True
-    if kind == "continued":
-        args.clm_weight = 1.0
+    for name, value in BACKPACKS[kind].items():
+        if name in given and getattr(args, name) != value:
+            raise ValueError(
+                f"--backpack {kind} means {name}={value}, not {getattr(args, name)}; drop --{name}, or choose "
+                "another --backpack"
+            )
+        setattr(args, name, value)
 
 
 def _read_data(inputs: InductionInputs) -> tuple[Texts | None, Texts | list[str] | None]:

@@ -6,6 +6,7 @@ from acros.cli.word_flags import add_word_flags
 from acros.loading import load_model
 from acros.senses.words import find_word
 from acros.steering import SELECTORS, choose_edit
+from acros.steering.choose import KL_BUDGET
 from acros_common.cli.options import positive
 from acros_common.cli.parser import Parser
 from acros_common.models.batching import check_lengths
@@ -48,7 +49,9 @@ def _parser() -> Parser:
     add_word_flags(parser, occurrence=-1)
     parser.add_argument("prompt", help="The text whose next word is steered.")
     parser.add_argument("--toward", nargs="+", help="The wanted words; by default the model's own substitutes.")
-    parser.add_argument("--kl_budget", type=float, default=0.05, help="How far the distribution may move, in nats.")
+    parser.add_argument(
+        "--kl_budget", type=float, default=KL_BUDGET, help="How far the distribution may move, in nats."
+    )
     parser.add_argument("--senses", type=_index_or_name, default="all", help="all, best or one.")
     parser.add_argument("--boost", type=float, help="The paper's edit instead: multiply one sense by this.")
     parser.add_argument("--selector", choices=SELECTORS, help="Which sense is boosted.")

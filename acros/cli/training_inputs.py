@@ -1,8 +1,13 @@
 """Flags that both training commands share. They stand apart from the other flags, since they import the Trainer."""
 
+import argparse
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from acros.trainer.arguments import PathwayArguments
 from acros.trainer.options import option
+from acros_common.cli.options import check_not_read
 from acros_common.models.precision import DTYPES
 
 
@@ -24,3 +29,31 @@ class TrainingInputs:
         if self.dtype not in DTYPES:
             raise ValueError(f"--dtype {self.dtype}; use one of {', '.join(DTYPES)}")
         return self.dtype
+
+
+class GivenFlags:
+    """The flags that the user typed, also those whose value is the default. A run uses each, or refuses it."""
+
+    def __init__(self, parser: argparse.ArgumentParser, argv: Sequence[str] | None, args: PathwayArguments) -> None:
+        unset = argparse.Namespace(**dict.fromkeys(vars(parser.parse_args(argv))))  # So it gets no defaults.
+        self._names = {name for name, value in vars(parser.parse_args(argv, unset)).items() if value is not None}
+        self._resumes = bool(args.resume_from_checkpoint)
+        if "max_steps" in self and args.max_steps > 0:
+            self.refuse_unused(["num_train_epochs", "step_limit"], "beside --max_steps")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    def refuse_unused(self, names: Iterable[str], when: str) -> None:
+        """Raise a ValueError if one of `names` was given. A resumed run may repeat the flags that it began with."""
+        for name in names:
+            if name in self and not self._resumes:
+                raise ValueError(f"--{name} does nothing {when}; drop it")
+
+
+def check_apart(output_dir: str, model: str, *data: str | None) -> None:
+    """Raise a ValueError if a run in `output_dir` would replace its `model`, or write where it reads its `data`."""
+    check_not_read(Path(output_dir, "config.json"), *data)
+    start = Path(model).expanduser().resolve()
+    if Path(output_dir).resolve() == (start.parent if start.name.startswith("checkpoint-") else start):
+        raise ValueError(f"{output_dir} holds the model that the run starts from; pass another --output_dir")

@@ -21,7 +21,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.dictionary import random_dictionary
-from acros.senses.checks import dictionary_of, has_dictionary, has_senses
+from acros.senses.checks import dictionary_of, has_dictionary, has_senses, require_built
 from acros.senses.follow_ups import WordUse
 from acros.senses.prefix_tree import read_trees
 from acros.senses.prose import read_prose
@@ -138,6 +138,7 @@ def _dictionary_vectors(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, words: dict[WordUse, str], progress: bool
 ) -> dict[str, Tensor]:
     """The shares come from follow-up prompts, so the states there are a control too."""
+    require_built(model)
     read = UsesRead(model, tokenizer, list(words), list(words.values()), progress)
     network = dictionary_of(model.pathway)
     return {

@@ -41,6 +41,12 @@ def is_built(model: PreTrainedModel) -> bool:
     return bool(model.pathway.sense_network.state_mean.any())
 
 
+def require_built(model: PreTrainedModel) -> None:
+    """Raise a ValueError if `model` has a dictionary that is still random, whose senses would mean nothing."""
+    if has_dictionary(model) and not is_built(model):
+        raise ValueError("this dictionary is still random; call acros.build_dictionary(model)")
+
+
 def backbone_of(model: PreTrainedModel) -> PreTrainedModel:
     """Return the decoder inside an ACROS model, or a plain decoder itself. One without a head is refused."""
     require_head(model)

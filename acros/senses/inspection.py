@@ -3,7 +3,6 @@
 Shapes: K senses, D width.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from acros.senses.checks import dictionary_of, has_dictionary, is_built, require_senses
+from acros.senses.checks import dictionary_of, has_dictionary, require_built, require_senses
 from acros.senses.follow_ups import WordUse, follow_up_states
 from acros.senses.neighbours import Neighbours, candidate_words, nearest_words, words_of_atoms
 from acros.senses.prefix_tree import read_trees
@@ -95,8 +94,7 @@ def _read_dictionary(
     model: AcrosForCausalLM, tokenizer: PreTrainedTokenizerBase, uses: Sequence[WordUse]
 ) -> tuple[Tensor, list[Tensor]]:
     """Return the numbers of the word's atoms, (K,), and their activations in each use."""
-    if not is_built(model):
-        warnings.warn("this dictionary is still random; call acros.build_dictionary(model)", stacklevel=4)
+    require_built(model)
     network = dictionary_of(model.pathway)
     spellings = [text[start:end] for text, (start, end) in uses]
     (word,) = WordEmbeddings(model, tokenizer, [spellings]).senses(network)  # One set, so that the uses compare.

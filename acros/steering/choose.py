@@ -18,6 +18,7 @@ from acros.steering.selectors import SELECTORS, own_substitutes, select_senses
 from acros.steering.solver import EditSolver, NextToken, TargetTokens, Unembedding
 from modeling_acros import AcrosForCausalLM
 
+KL_BUDGET = 0.05  # nats
 MAX_KL_BUDGET = 20  # nats
 WORDS_REPORTED = 5  # of those that rose, and of those that fell
 STRAY_MASS = 0.05  # An unwanted word that gains less probability than this is not worth a warning.
@@ -31,7 +32,7 @@ def choose_edit(
     prompt: str,
     word: str,
     toward: Sequence[str] | None = None,
-    kl_budget: float = 0.05,
+    kl_budget: float = KL_BUDGET,
     *,
     senses: str | int = "all",
     boost: float | None = None,
@@ -77,7 +78,10 @@ def choose_edit(
     if boost is None:
         coefficients = solver.solve(target, kl_budget, senses)
         if not coefficients.any():
-            warnings.warn(f"the prompt's end does not attend to {word!r}, so the edit changes nothing", stacklevel=3)
+            raise ValueError(
+                f"the prompt's end does not attend to {word!r}, so no edit of its senses changes the next word; "
+                "change the word's meaning with acros.read_as"
+            )
     else:
         selected = select_senses(solver, reader.senses(path[anchor]), target, own, boost, random.Random(seed))
         sense = senses if isinstance(senses, int) else selected[selector or "target-best"]
@@ -100,6 +104,10 @@ def _check_options(
         raise ValueError(f"boost={boost}; use a finite number, such as 1.2")
     if selector is not None and (boost is None or selector not in SELECTORS):
         raise ValueError(f"selector={selector!r} needs a boost, and must be one of {', '.join(SELECTORS)}")
+    if selector is not None and isinstance(senses, int):
+        raise ValueError(f"senses={senses} and selector={selector!r} both choose the sense to boost; give one")
+    if boost is not None and kl_budget != KL_BUDGET:
+        raise ValueError(f"boost={boost} and kl_budget={kl_budget} both set the edit's size; give one")
 
 
 def _first_tokens(tokenizer: PreTrainedTokenizerBase, prompt: str, toward: Sequence[str]) -> TargetTokens:
@@ -112,7 +120,7 @@ def _first_tokens(tokenizer: PreTrainedTokenizerBase, prompt: str, toward: Seque
         needs_space = _needs_space(prompt, word)
         tokens = tokens_after(tokenizer, " " if needs_space else "\n", word)
         if needs_space and tokens != word_tokens(tokenizer, word):
-            warnings.warn(f"the space before {word!r} is a token of its own; end the prompt with it", stacklevel=4)
+            raise ValueError(f"the space before {word!r} is a token of its own; end the prompt with it")
         if len(tokens) > 1:
             warnings.warn(f"{word!r} is several tokens; steering toward {tokenizer.decode(tokens[:1])!r}", stacklevel=4)
         first_tokens.add(tokens[0])

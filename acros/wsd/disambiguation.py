@@ -71,6 +71,8 @@ def disambiguate(
         lexicon = load_wordnet(wordnet)
         meanings = _wordnet_meanings(word, pos, lexicon)
         method = method or DEFAULT_METHOD
+    elif pos is not None:
+        raise ValueError(f"pos={pos!r} chooses among WordNet's meanings, not your own glosses; give one or the other")
     else:
         meanings = _own_meanings(text[start:end], glosses)
         method = method or DEFAULT_METHOD_FOR_OWN_GLOSSES

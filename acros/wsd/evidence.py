@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.senses.checks import backbone_of, dictionary_of, has_dictionary
+from acros.senses.checks import backbone_of, dictionary_of, has_dictionary, require_built
 from acros.senses.follow_ups import follow_up_states
 from acros.senses.prefix_tree import read_trees
 from acros.senses.prose import read_prose
@@ -117,6 +117,7 @@ class Evidence:
     def of_senses(self, pathway: SensePathway) -> GlossScores:
         """Return the cosine between each meaning and the word's senses in `pathway`, weighted by their shares."""
         if has_dictionary(self.model):
+            require_built(self.model)
             uses = self._uses.vectors(dictionary_of(pathway))
             token_vectors = functools.partial(_atom_strengths, self.model, dictionary_of(pathway))
         else:

@@ -64,7 +64,7 @@ class Grid:
     def layers_of(self, model: PreTrainedModel, sae_layers: Sequence[int] | None = None) -> list[int]:
         """Return the grid's layers in `model`, in order.
 
-        With `sae_layers`, only those that are among them; if none is, `sae_layers` themselves.
+        With `sae_layers`, only those that are among them. If no depth falls on one, `sae_layers` themselves.
         """
         chosen = set(self.layers) or {percentile_layer(model, depth) for depth in self.depths}
         layers = sorted(chosen)
@@ -73,6 +73,8 @@ class Grid:
         if sae_layers is None:
             return layers
         with_sae = [layer for layer in layers if layer in sae_layers]
+        if self.layers and not with_sae:
+            raise ValueError(f"none of the layers {layers} has an SAE; add one of {list(sae_layers)}")
         return with_sae or list(sae_layers)
 
     def settings(self, method: str, model: PreTrainedModel, sae_layers: Sequence[int] | None = None) -> list[Setting]:

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from acros.loading import load_model
-from acros_common.cli.options import add_device_flags, check_writable, positive
-from acros_common.data.previews import preview
+from acros_common.cli.options import add_device_flags, check_not_read, check_output, positive
+from acros_common.data.texts import preview
 from acros_common.extras import require
+from acros_common.figures import FIGURE
 from acros_common.language_id import DEFAULT_IDENTIFIER, LanguageIdentifier
-from acros_common.results import Result
+from acros_common.results import RESULT, Result
 from langfir.analysis.plots import plot
 from langfir.benchmark import GRIDS, PRESETS, Experiment, Grid, Splits, read_corpus
 from langfir.benchmark.prompts import prompt_template
 from langfir.sae import LayerSAEs, SAESource
+from storage_acros import OWN_NAME, check_folder
 
 
 class PresetFlags(NamedTuple):
@@ -78,14 +80,16 @@ def prepare(flags: argparse.Namespace, sources: Sequence[str], scores_text: bool
         raise ValueError(f"give --model, or --preset with one of {', '.join(PRESETS)}")
     if flags.sentences < 2:
         raise ValueError(f"--sentences {flags.sentences}; a direction takes 2 or more, and the paper uses 100")
+    if flags.sae_id and not resolved.sae:
+        raise ValueError("--sae_id names an SAE within --sae; give that too")
     prompt = prompt_template(flags.prompt or ("paper" if flags.preset else "default"))
     grid = _build_grid(flags, resolved.absolute_scales)
     for module in ("matplotlib", "sacrebleu", "sklearn"):
         require(module, "experiments")
     corpora = _read_corpora(flags, sources)
     cache_dir = flags.cache_dir or Path(flags.output_dir, "cache")
-    for folder in (flags.output_dir, cache_dir):
-        check_writable(str(Path(folder, "results.json")))
+    check_not_read(cache_dir, *sources)
+    check_folder(cache_dir, OWN_NAME)
     identifier = LanguageIdentifier(flags.language_id) if scores_text else None
     saes = LayerSAEs(resolved.sae, resolved.sae_id)
 
@@ -104,6 +108,12 @@ def prepare(flags: argparse.Namespace, sources: Sequence[str], scores_text: bool
             prompt=prompt,
         )
     return experiments, grid
+
+
+def check_result(flags: argparse.Namespace, name: str, sources: Sequence[str]) -> None:
+    """Raise now what `save_result` would raise after the long work."""
+    check_output(Path(flags.output_dir, f"{name}.json"), RESULT, *sources)
+    check_output(Path(flags.output_dir, f"{name}.png"), FIGURE)
 
 
 def save_result(result: Result, flags: argparse.Namespace, name: str) -> Path:
@@ -136,6 +146,9 @@ def _add_grid_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _build_grid(flags: argparse.Namespace, absolute_scales: Sequence[float] | None) -> Grid:
+    for relative, absolute in (("depths", "layers"), ("scales", "absolute_scales")):
+        if getattr(flags, relative) and getattr(flags, absolute):
+            raise ValueError(f"--{relative} and --{absolute} are both given; give one")
     named = GRIDS[flags.grid]
     return Grid(
         depths=flags.depths or named.depths,

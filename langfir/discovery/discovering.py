@@ -22,6 +22,8 @@ from langfir.sae import SAESource, load_sae
 from langfir.vector import SteeringVector
 
 DISCOVERY_METHODS = ("clamp", "sae-free", "diffmean", "langfir")
+THRESHOLD = 0.8
+TOP_K = 100
 
 
 def discover(
@@ -38,8 +40,8 @@ def discover(
     sae_id: str | None = None,
     contrast: Contrast | None = None,
     extend_contrast: bool = False,
-    threshold: float = 0.8,
-    top_k: int = 100,
+    threshold: float = THRESHOLD,
+    top_k: int = TOP_K,
     max_sentences: int = 100,
     seed: int = 0,
     revision: str | None = None,
@@ -79,6 +81,8 @@ def discover(
             f"threshold={threshold}, top_k={top_k}, max_sentences={max_sentences}; use a share up to 1 and two counts"
         )
     method = choose_method(method, sae, contrast, extend_contrast, layer, scale, relative_scale)
+    if sae is None and (sae_id, threshold, top_k) != (None, THRESHOLD, TOP_K):
+        raise ValueError(f"sae_id, threshold and top_k choose an SAE's features, and {method} has no SAE; drop them")
     texts = list(itertools.islice(read_texts(sentences), max_sentences))
 
     loaded_sae = None

@@ -1,6 +1,7 @@
 """A resume has the run's own settings and inputs, or is refused."""
 
 import copy
+import itertools
 import json
 import shutil
 
@@ -8,10 +9,11 @@ import datasets
 import pytest
 from torch.testing import assert_close
 
+from acros.trainer import InductionArguments
 from acros.trainer.induction import packing, text_fingerprint
 from acros.trainer.run_record import RECORD_FILE, read_record
 from acros_common.data import read_texts
-from acros_common.data.holdout import hold_out
+from acros_common.data.texts import hold_out
 from support import sensia
 from support.callbacks import At, kill
 from support.induction import TEXTS, trained_weights
@@ -74,6 +76,7 @@ def test_other_text_at_the_end_of_the_same_file_is_refused(tmp_path, monkeypatch
 @pytest.mark.parametrize("workers", [0, 1])
 def test_an_endless_stream_resumes_and_is_checked_as_far_as_it_was_read(tmp_path, monkeypatch, workers):
     monkeypatch.setattr(text_fingerprint, "STREAM_LIMIT", 10)
+    monkeypatch.setattr(text_fingerprint, "ONE_PASS_LIMIT", 10)
     monkeypatch.setattr(packing, "SHUFFLE_BUFFER", 1)
 
     def stream(second):
@@ -86,6 +89,51 @@ def test_an_endless_stream_resumes_and_is_checked_as_far_as_it_was_read(tmp_path
     with pytest.raises(ValueError, match="the training data changed"):
         trained_weights(tmp_path / "b", texts=stream("The mill"), **RESUME)
     assert_close(trained_weights(tmp_path / "b", texts=stream("The bank"), **RESUME), unbroken, rtol=0, atol=0)
+
+
+class Rereadable:
+    """A stream without a length, as a Hub data set is."""
+
+    def __init__(self, texts):
+        self.texts = texts
+
+    def __iter__(self):
+        return iter(self.texts)
+
+
+@pytest.mark.parametrize("stream", [iter, Rereadable])
+def test_a_stream_that_changed_far_past_its_start_is_refused(tmp_path, stream):
+    start = TEXTS * (5_000_000 // len("".join(TEXTS)))
+    unbroken = trained_weights(tmp_path / "a", texts=stream([*start, "The end."]))
+    kill_after_a_save(tmp_path / "b", texts=stream([*start, "The end."]))
+    for end in (["The and."], [], ["The end.", "And more."]):
+        with pytest.raises(ValueError, match="the training data changed"):
+            trained_weights(tmp_path / "b", texts=stream(start + end), **RESUME)
+    resumed = trained_weights(tmp_path / "b", texts=stream([*start, "The end."]), **RESUME)
+    assert_close(resumed, unbroken, rtol=0, atol=0)
+
+
+def test_an_endless_stream_is_read_only_to_its_start_until_a_checkpoint_and_then_for_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_fingerprint, "READING_SECONDS", 0.01)
+    numbers = itertools.count()
+    texts = read_texts(f"Line {number}." for number in numbers)
+    fingerprint = text_fingerprint.StreamFingerprint(texts, 70, InductionArguments(str(tmp_path)))
+    assert repr(numbers) == "count(10)"
+    fingerprint.read_on()
+    assert 70 < fingerprint.limit < text_fingerprint.ONE_PASS_LIMIT
+    assert fingerprint.digest == text_fingerprint.text_digest(fingerprint.texts, fingerprint.limit)
+
+
+def test_an_error_far_in_a_stream_spares_the_checkpoint_and_reaches_training(tmp_path):
+    def failing():
+        yield from TEXTS
+        raise OSError("the line is down")
+
+    fingerprint = text_fingerprint.StreamFingerprint(read_texts(failing()), 10, InductionArguments(str(tmp_path)))
+    fingerprint.read_on()
+    assert fingerprint.digest == text_fingerprint.text_digest(read_texts(TEXTS), fingerprint.limit)
+    with pytest.raises(OSError, match="the line is down"):
+        list(fingerprint.texts)
 
 
 def test_only_remote_and_one_pass_sources_are_streams(tmp_path, monkeypatch):

@@ -84,8 +84,8 @@ class InductionArguments(PathwayArguments):
         self._check_not_negative("diversity_weight")
         if self.min_gate is not None and not self.min_gate <= self.gate_init:
             raise ValueError(f"min_gate={self.min_gate}; use at most gate_init, {self.gate_init}")
-        if self.cache_states and self.train_backbone:
-            raise ValueError("a backbone that is trained has no states to keep; drop --cache_states")
+        if self.label_smoothing_factor:
+            raise ValueError("induction's loss has no label smoothing; drop --label_smoothing_factor")
         self._check_shares("clm_weight")
         self._check_positive("distillation_temperature", "max_eval_tokens")
         self._check_best_metric("loss", "perplexity")

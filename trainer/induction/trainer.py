@@ -5,7 +5,7 @@ Shapes: B batch, T tokens, N tokens that have a label, U distinct tokens, K sens
 
 import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ from acros.trainer.induction.packing import PackedRow
 from acros.trainer.induction.pathway_start import start_pathway
 from acros.trainer.induction.state_cache import StateCache
 from acros.trainer.induction.teacher import Teacher
-from acros.trainer.induction.text_fingerprint import text_digest, text_limit
+from acros.trainer.induction.text_fingerprint import StreamFingerprint, is_stream, text_digest, text_limit
 from acros.trainer.next_token import IGNORE, clm_loss, next_token_labels
 from acros.trainer.resuming import changed_input
 from acros.trainer.run_length import set_length
@@ -122,7 +122,7 @@ class InductionTrainer(PathwayTrainer):
         self.processing_class = tokenizer_for(model, processing_class)
 
         args = copy.copy(args)  # Its length and packing are about to follow this model and this text.
-        args.max_length = min(args.max_length, context_length(model) or args.max_length)
+        args.fit_to_context(context_length(model))
         args.packing = args.packing and not args.train_backbone and model.can_pack(args.max_length)
         self.args = args
         rows = None
@@ -148,6 +148,7 @@ class InductionTrainer(PathwayTrainer):
         self.started_from = start_pathway(self.model, self.processing_class, self.args)
         self.add_callback(_KeepGateOpen())
         self._state_cache: StateCache | None = None
+        self._stream_fingerprint: StreamFingerprint | None = None
 
     def compute_loss(
         self,
@@ -236,11 +237,28 @@ class InductionTrainer(PathwayTrainer):
         return text_limit(self.train_dataset.texts, self.args)
 
     def _fingerprints(self, data_limit: int | None) -> dict[str, str]:
-        text = text_digest(self.train_dataset, data_limit or self._data_limit())
+        text = self._text_digest(data_limit or self._data_limit())
         fingerprints = {"training data": text, **super()._fingerprints(data_limit)}
         if self.args.train_backbone:
             fingerprints["teacher's weights"] = weights_digest(self.teacher.own_weights())
         return fingerprints
+
+    def _text_digest(self, limit: int) -> str:
+        rows = self.train_dataset
+        if not is_stream(rows.texts):
+            return text_digest(rows.texts, limit)
+        self._stream_fingerprint = StreamFingerprint(rows.texts, limit, self.args)
+        rows.texts = self._stream_fingerprint.texts
+        return self._stream_fingerprint.digest
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        """The run started on a fingerprint of a stream's start. Each checkpoint records one of more."""
+        stream = self._stream_fingerprint
+        if stream is not None and self._record is not None and self.args.should_save:
+            stream.read_on()
+            fingerprints = {**self._record.fingerprints, "training data": stream.digest}
+            self._record = replace(self._record, fingerprints=fingerprints, data_limit=stream.limit)
+        super()._save_checkpoint(*args, **kwargs)
 
     def _recorded_settings(self) -> JsonObject:
         return {**super()._recorded_settings(), "cache_states": self.args.cache_states}
@@ -252,6 +270,7 @@ class InductionTrainer(PathwayTrainer):
             return super()._take_steps(checkpoint, **kwargs)
         finally:
             self._state_cache = None  # Its files go with it.
+            self._stream_fingerprint = None  # It may hold a connection open.
 
     def _forward_through_cache(self, model: nn.Module, inputs: dict[str, Tensor]) -> AcrosOutput:
         if self._state_cache is None:
@@ -329,6 +348,8 @@ def _check_can_train(model: AcrosForCausalLM, args: InductionArguments) -> None:
         raise TypeError(f"args is a {type(args).__name__}; use InductionArguments")
     if args.preset == "dictionary" and not has_dictionary(model):
         raise ValueError("the dictionary preset needs a model from from_backbone(..., sense_network='dictionary')")
+    if args.train_backbone and args.cache_states:
+        raise ValueError("a backbone that is trained has no states to keep; drop --cache_states")
     if args.train_backbone and is_quantized(model.backbone):
         raise ValueError("a quantized backbone cannot be trained; load it unquantized, or use --backpack frozen")
     if args.train_backbone and model.config.output_mode != "backpack":

@@ -1,6 +1,5 @@
 """The settings of SENSIA adaptation."""
 
-import warnings
 from dataclasses import dataclass
 
 from acros.trainer.arguments import PathwayArguments
@@ -132,8 +131,7 @@ class SensiaArguments(PathwayArguments):
         self._check_positive("lora_rank", "max_eval_pairs", "lm_weight")
         self._check_not_negative("guide_weight", "source_lm_weight")
         if self.guide_weight and not self._can_guide:
-            warnings.warn("guide_weight does nothing without the lexicon and the context loss", stacklevel=5)
-            self.guide_weight = 0.0
+            raise ValueError("guide_weight does nothing without the lexicon and the context loss; drop it, or use both")
         self._check_shares("label_smoothing_factor", "alignment_share", "polish_share")
         if self.alignment_share + self.polish_share > 1:
             raise ValueError("alignment_share and polish_share add up to more than 1; lower one of them")

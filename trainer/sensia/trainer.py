@@ -115,7 +115,7 @@ class SensiaTrainer(PathwayTrainer):
         model.tokenizer = tokenizer  # Now, since PEFT may wrap the model.
 
         args = copy.copy(args)  # Its lengths are about to follow this model and these pairs.
-        args.max_length = min(args.max_length, context_length(model) or args.max_length)
+        args.fit_to_context(context_length(model))
         if has_dictionary(model) or _resumes_without_lexicon(args):
             _leave_out_lexicon(args)
         self.args = args
@@ -420,6 +420,8 @@ def _leave_out_lexicon(args: SensiaArguments) -> None:
     args.set_defaults(sense_learning_rate=args.learning_rate, gate_learning_rate=args.learning_rate)
     if args.lexicon:
         raise ValueError("dictionary senses, or a run that began without it, cannot hold the lexicon; drop --lexicon")
+    if args.guide_weight:
+        raise ValueError("dictionary senses, or a run that began without it, have no lexicon; drop --guide_weight")
 
 
 def _earlier_lexicon_sense(model: AcrosForCausalLM) -> int | None:

@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import pytest
+
 from acros.cli import main
 from acros.loading import load_model
 from acros_common.samples import sample_path
@@ -69,3 +71,12 @@ def test_bad_input_is_refused_before_any_model_is_loaded(capsys, tmp_path):
     assert "--data" in refusal(main, capsys, *flags)
     assert "2 lines and b has 1" in refusal(main, capsys, *flags, "--data", tmp_path / "a", tmp_path / "b")
     assert "3 files" in refusal(main, capsys, *flags, "--data", "a", "b", "c")
+
+
+@pytest.mark.parametrize(
+    "flags", ["--lora_rank 16", "--dtype bfloat16", "--min_similarity 0.8", "--lm_weight 3 --losses context,sense"]
+)
+def test_a_flag_that_the_run_would_not_follow_is_refused(flags, tmp_path, capsys):
+    assert f"{flags.split()[0]} does nothing" in refusal(
+        main, capsys, "adapt", "--output_dir", tmp_path, *flags.split()
+    )

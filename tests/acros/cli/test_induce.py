@@ -22,6 +22,7 @@ def test_induce_trains_refuses_to_overwrite_and_trains_on(backbone_folder, tmp_p
     assert "--init_only" in refusal(main, capsys, *first, "--init_only", "--resume_from_checkpoint", "last")
     again = ["--model", tmp_path / "a", "--output_dir", tmp_path / "b"]
     assert "output_mode=residual" in refusal(main, capsys, *flags, *again, "--backpack", "frozen")
+    assert "drop --gate_init" in refusal(main, capsys, *flags, *again, "--gate_init", 0.1)
     printed(main, capsys, *flags, *again)
     assert len(AutoConfig.from_pretrained(tmp_path / "b").training_runs) == 2
 
@@ -31,6 +32,7 @@ def test_induce_trains_refuses_to_overwrite_and_trains_on(backbone_folder, tmp_p
     [
         ([], "--data"),
         (["--preset", "dictionary", "--dry_run"], "no steps"),
+        (["--preset", "dictionary", "--max_steps", "9"], "--max_steps does nothing without --data"),
         (["--data", PROSE, "--num_atoms", "64"], "--preset dictionary"),
         (["--data", "missing.txt"], "missing.txt"),
         (["--data", PROSE, "--preset", "fast"], "quick"),
@@ -44,6 +46,29 @@ def test_induce_trains_refuses_to_overwrite_and_trains_on(backbone_folder, tmp_p
 )
 def test_bad_input_gives_one_line(flags, message, tmp_path, capsys):
     assert message in refusal(main, capsys, "induce", "--output_dir", tmp_path, *flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--backpack continued --clm_weight 0.5", "means clm_weight=1.0, not 0.5"),
+        ("--backpack distilled --train_backbone false", "means train_backbone=True"),
+        ("--backpack frozen --train-backbone", "means train_backbone=False"),
+        ("--backpack continued --distillation_temperature 3", "--distillation_temperature does nothing"),
+        ("--backpack continued --cache_states", "drop --cache_states"),
+        ("--backpack distilled --packing", "--packing does nothing"),
+        ("--backpack frozen --gate_init 0.1", "drop --gate_init"),
+        ("--backpack frozen --sense_init embeddings", "drop --sense_init"),
+        ("--preset dictionary --sense_init random", "drop --sense_init"),
+        ("--preset dictionary --sense_intermediate_scale 2", "--sense_intermediate_scale does nothing"),
+        ("--sense_intermediate_scale 1 --sense_init embeddings", "drop --sense_init"),
+        ("--max_steps 2 --num_train_epochs 3", "--num_train_epochs does nothing"),
+        ("--label_smoothing_factor 0.1", "no label smoothing"),
+    ],
+)
+def test_a_flag_that_the_run_would_not_follow_is_refused(flags, message, backbone_folder, tmp_path, capsys):
+    common = ["induce", "--model", backbone_folder, "--data", PROSE, "--num_senses", 4, "--output_dir", tmp_path]
+    assert message in refusal(main, capsys, *common, *flags.split())
 
 
 def test_help_lists_our_flags_and_the_trainers(capsys):

@@ -51,6 +51,6 @@ def test_each_occurrence_is_read_in_its_own_part_of_the_text(model, tokenizer):
     assert shares(second) == pytest.approx(shares(alone))
 
 
-def test_a_dictionary_that_was_never_built_says_so(tokenizer):
-    with pytest.warns(UserWarning, match="build_dictionary"):
+def test_a_dictionary_that_was_never_built_is_refused(tokenizer):
+    with pytest.raises(ValueError, match="build_dictionary"):
         acros.inspect_senses(tiny_acros(sense_network="dictionary"), tokenizer, "The water", "water")

@@ -59,7 +59,7 @@ def test_the_oracle_boosts_the_sense_that_gains_most():
 
 def test_a_word_of_several_tokens_gives_a_warning():
     with pytest.warns(UserWarning, match="several tokens"):
-        choose(tiny_acros(), ["xylophone"])
+        choose(tiny_acros(), ["waterwheels"])
 
 
 @pytest.mark.parametrize(
@@ -74,6 +74,12 @@ def test_a_word_of_several_tokens_gives_a_warning():
 def test_bad_input_is_refused(gate, options, message):
     with pytest.raises(ValueError, match=message):
         choose(tiny_acros(gate=gate), **options)
+
+
+@pytest.mark.parametrize("options", [{"kl_budget": 0.5}, {"senses": 1, "selector": "random"}])
+def test_a_setting_that_a_boost_would_override_is_refused(options):
+    with pytest.raises(ValueError, match="give one"):
+        choose(tiny_acros(), boost=1.2, **options)
 
 
 def test_logits_that_are_rescaled_in_16_bits_are_refused():
@@ -100,7 +106,7 @@ def test_the_wanted_word_is_raised_as_it_would_be_written_there(prompt, wanted, 
 
 
 def test_a_bare_space_is_never_the_target(tokenizer):
-    with pytest.warns(UserWarning, match="end the prompt with it"):
+    with pytest.raises(ValueError, match="end the prompt with it"):
         acros.choose_edit(tiny_acros(), tokenizer, "The mill has", "mill", toward=["5"])
 
 

@@ -25,6 +25,7 @@ def test_the_order_of_the_candidates_changes_nothing(method, tokenizer):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"glosses": ["a lender"], "pos": "verb"}, "one or the other"),
         ({"glosses": "a lender"}, "list of definitions"),
         ({"method": "best"}, "context-prior"),
         ({"method": "sense-probe"}, "no sense pathway"),

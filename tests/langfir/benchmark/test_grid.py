@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from langfir.activations.layers import layer_at
-from langfir.benchmark import GRIDS, PRESETS
+from langfir.benchmark import GRIDS, PRESETS, Grid
 from langfir.discovery.search import DEPTHS
 from support.tiny import tiny_backbone
 
@@ -17,6 +17,8 @@ def test_the_search_space_is_table_3():
     assert sizes == {"diffmean": 49, "pca": 245, "langfir": 441, "zhong-mono": 378}
     assert grid.layers_of(model, sae_layers=[3, 17]) == [17]
     assert grid.layers_of(model, sae_layers=[3]) == [3]
+    with pytest.raises(ValueError, match="none of the layers"):
+        Grid(layers=[5]).layers_of(model, sae_layers=[3])
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,7 @@ def test_a_badly_fitting_sae_gives_a_warning(tokenizer):
         ({"sentences": GERMAN[:3]}, "10 sentences or more"),
         ({"sentences": []}, "no text"),
         ({"scale": 1, "relative_scale": 1}, "give one"),
+        ({"top_k": 5}, "has no SAE"),
         ({"threshold": 80}, "threshold=80"),
     ],
 )

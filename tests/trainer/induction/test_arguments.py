@@ -1,3 +1,5 @@
+import pytest
+
 from acros.trainer import InductionArguments, InductionTrainer
 from support.induction import TEXTS
 from support.tiny import tiny_acros
@@ -13,6 +15,8 @@ def test_the_paper_preset_is_table_14():
 
 
 def test_the_callers_arguments_are_not_changed(tmp_path):
-    args = InductionArguments(str(tmp_path), max_length=4096)
+    with pytest.raises(ValueError, match="use 512 or less"):
+        InductionTrainer(tiny_acros(), InductionArguments(str(tmp_path), max_length=4096), train_dataset=TEXTS)
+    args = InductionArguments(str(tmp_path), preset="paper", bf16=False)
     assert InductionTrainer(tiny_acros(), args, train_dataset=TEXTS).args.max_length == 512
-    assert (args.max_length, args.max_steps) == (4096, -1)
+    assert (args.max_length, args.max_steps) == (2048, 40_000)

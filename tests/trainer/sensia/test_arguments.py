@@ -1,4 +1,3 @@
-import dataclasses
 import math
 
 import pytest
@@ -12,8 +11,6 @@ def test_the_guide_is_on_only_where_the_backbone_can_follow_a_lexicon():
     assert SensiaArguments("unused").guide_weight > 0
     others = ({"losses": "sense,lm"}, {"lexicon": False}, {"backbone": "frozen"}, {"preset": "paper", "bf16": False})
     assert not any(SensiaArguments("unused", **options).guide_weight for options in others)
-    with pytest.warns(UserWarning, match="guide_weight does nothing"):
-        assert dataclasses.replace(SensiaArguments("unused"), lexicon=False).guide_weight == 0
 
 
 @pytest.mark.parametrize(
@@ -22,6 +19,9 @@ def test_the_guide_is_on_only_where_the_backbone_can_follow_a_lexicon():
         ({"backbone": "half"}, "full, lora, frozen"),
         ({"losses": "context,words"}, "context,sense,lm"),
         ({"model": tiny_acros(sense_network="dictionary"), "lexicon": True}, "cannot hold the lexicon"),
+        ({"model": tiny_acros(sense_network="dictionary"), "guide_weight": 5}, "drop --guide_weight"),
+        ({"lexicon": False, "guide_weight": 5}, "guide_weight does nothing"),
+        ({"max_length": 4096}, "use 512 or less"),
         ({"guide_weight": -1}, "guide_weight=-1; use 0 or more"),
         ({"source_lm_weight": math.nan}, "source_lm_weight=nan"),
         ({"alignment_share": 0.6}, "more than 1"),
