@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 FEATURES = {
     "sae": ["sae-lens>=6.57"],
     "gguf": ["gguf"],
-    "excel": ["python-calamine>=0.6"],
+    "excel": ["python-calamine>=0.11"],
     "lora": ["peft"],
     "quantization": ["bitsandbytes"],
     "downstream": ["lm-eval", "sacrebleu", "rouge-score"],
@@ -52,9 +52,11 @@ setup(
         "backbone_acros",
         "cache_acros",
         "configuration_acros",
+        "hub_acros",
         "modeling_acros",
         "origin_acros",
         "saving_acros",
+        "storage_acros",
     ],
     packages=[
         *find_packages(include=["acros", "acros.*", "acros_common", "acros_common.*", "langfir", "langfir.*"]),

@@ -122,7 +122,10 @@ def read_sheet_lines(path: files.StrPath) -> Iterator[NumberedLine]:
                 if sheet.visible == calamine.SheetVisibleEnum.Visible
             ]
         except calamine.CalamineError as error:
-            raise ValueError(f"{path} is damaged, encrypted or not an .xlsx file ({error}); save it again") from None
+            raise ValueError(
+                f"{path} is damaged, encrypted, too large or not an .xlsx file ({error}); save the table's own cells "
+                "in a new workbook, or as CSV"
+            ) from None
     filled = [sheet for sheet in visible if sheet.height and any(map(_sheet_line, sheet.iter_rows()))]
     if len(filled) > 1:
         titles = ", ".join(repr(sheet.name) for sheet in filled)

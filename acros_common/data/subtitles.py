@@ -110,7 +110,10 @@ def _timed_screens(path: files.StrPath, content: str) -> list[_Screen]:
     if not times and not is_webvtt and content.strip():
         raise ValueError(f"{path} has no times such as 00:01:02,500 --> 00:01:04,000; if it is text, rename it to .txt")
     is_numbered = _last_filled(head).isdecimal()
-    bodies = [_without_next_label(lines, is_webvtt, is_numbered) for lines in sections[1:-1]] + sections[1:][-1:]
+    bodies = [_without_next_label(lines, is_webvtt, is_numbered) for lines in sections[1:]]
+    is_cut_after_label = content.rstrip().endswith(f"\n\n{len(times) + 1}")
+    if bodies and not is_cut_after_label:
+        bodies[-1] = sections[-1]  # No cue follows, so a number there is said.
     if is_webvtt:
         bodies = list(map(_without_comments, bodies))
     return [_screen(start, end, lines) for (start, end), lines in zip(times, bodies, strict=True)]

@@ -72,7 +72,7 @@ def _columns_by_tag(tag_sets: TagSets, asked: Sequence[str]) -> dict[str, str]:
     by_language = defaultdict(list)
     for tag in dict.fromkeys(itertools.chain.from_iterable(tag_sets)):
         by_language[_language(tag)].append(tag)
-    column_of = {}
+    column_of: dict[str, str] = {}
     for language, tags in by_language.items():
         as_language = [name for name in asked if not re.search("[-_]", name) and language in languages_named(name)]
         as_tag = [name for name in asked if name.lower().replace("_", "-") in tags]

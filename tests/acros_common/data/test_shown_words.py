@@ -102,6 +102,10 @@ def test_double_spaced_subtitles(write, ending):
     assert list(read_texts(write("a.srt", content))) == ["Up here", "7", "Down"]
 
 
+def test_a_file_that_ends_at_the_next_cues_number(write):
+    assert list(read_texts(write("a.srt", subtitles("srt", ["Up"]) + "\n\n2\n"))) == ["Up"]
+
+
 def test_joined_segments_of_a_stream(write):
     content = subtitles("vtt", ["Up"]) + "\n\n\ufeff" + subtitles("vtt", ["Up", "Down"])
     assert list(read_texts(write("a.vtt", content))) == ["Up", "Down"]
