@@ -111,3 +111,9 @@ def flores(tmp_path_factory):
     from support.corpora import write_flores
 
     return write_flores(tmp_path_factory.mktemp("corpora é") / "flores")
+
+
+@pytest.fixture
+def any_vector_will_do(monkeypatch):
+    """A random model writes no language, so discovery's search would refuse its best vector."""
+    monkeypatch.setattr("langfir.discovery.search.WEAK_SCORE", float("-inf"))

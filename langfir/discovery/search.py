@@ -1,6 +1,5 @@
 """Search for the layer and the scale of an added vector, where the user has left them out."""
 
-import warnings
 from dataclasses import dataclass, replace
 
 from acros_common.json_types import JsonObject
@@ -78,10 +77,10 @@ class Search:
             progress=progress,
         )
         if max(row["score"] for row in tried if row["finalist"]) < WEAK_SCORE:
-            warnings.warn(
+            raise ValueError(
                 f"no layer and scale made this model write text like your {self.language} sentences; it may not know "
-                f"the language well enough{', or try without the SAE' if self.sae else ''}",
-                stacklevel=4,
+                f"the language well enough. Use another model{', or no SAE' if self.sae else ''}, or take the best "
+                f"attempt with --layer {best.layer} --scale {best.scale:.4g}"
             )
         return best, tried
 

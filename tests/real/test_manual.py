@@ -48,8 +48,10 @@ REFERENCE_PAGES = {
 GIVEN_NAMES = """
 import acros
 import langfir
+from langfir.discovery import search
 from support.tiny import tiny_acros, tiny_vector
 
+search.WEAK_SCORE = float("-inf")  # A random model writes no language.
 tiny_acros().save_pretrained("runs/mine")
 model, tokenizer = acros.load_model("ibm-granite/granite-4.0-350m")
 inputs = tokenizer("The bank", return_tensors="pt")

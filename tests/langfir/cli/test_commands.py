@@ -17,7 +17,7 @@ from support.paths import EXAMPLES
 from support.tiny import tiny_vector
 
 GERMAN = ["--data", sample_path("sentences.tsv"), "--text_column", "de"]
-pytestmark = pytest.mark.filterwarnings("ignore:no layer and scale", "ignore:the SAE")
+pytestmark = [pytest.mark.usefixtures("any_vector_will_do"), pytest.mark.filterwarnings("ignore:the SAE")]
 
 
 def test_from_an_sae_to_the_hub_text_and_llama_cpp(backbone_folder, hub, tmp_path, monkeypatch, capsys):

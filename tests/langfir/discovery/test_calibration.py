@@ -53,7 +53,7 @@ def test_sharing_the_prompts_changes_no_answer(family):
     assert shared == answerer.answers(*asked)
 
 
-@pytest.mark.filterwarnings("ignore:no layer and scale")
+@pytest.mark.usefixtures("any_vector_will_do")
 def test_a_chat_model_is_calibrated_through_its_template_with_no_more_tokens():
     def tokens_and_settings(tokenizer):
         model = tiny_backbone()

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 import langfir
 from langfir.activations.layers import changing_output
 from langfir.activations.tokens import ordinary_tokens, random_sequences
-from langfir.discovery import calibration
+from langfir.discovery import calibration, search
 from support.saes import axis_sae
 from support.tiny import FAMILIES, sentences, tiny_acros, tiny_backbone
 
@@ -39,10 +39,13 @@ def test_discovery_is_seeded_on_every_family(family, tokenizer):
     assert model.training == (family != "acros")
 
 
-def test_a_model_that_knows_no_language_gets_a_vector_and_a_warning(tokenizer, monkeypatch):
+def test_a_model_that_knows_no_language_is_refused_with_the_best_attempt(tokenizer, monkeypatch):
     monkeypatch.setattr(calibration, "continue_texts", lambda model, tokenizer, prompts, *a, **k: prompts)
-    with pytest.warns(UserWarning, match="may not know the language"):
-        vector = langfir.discover(tiny_backbone(num_hidden_layers=8), tokenizer, sentences("id"), "id")
+    model = tiny_backbone(num_hidden_layers=8)
+    with pytest.raises(ValueError, match=r"may not know the language .* --layer \d --scale "):
+        langfir.discover(model, tokenizer, sentences("id"), "id")
+    monkeypatch.setattr(search, "WEAK_SCORE", -math.inf)
+    vector = langfir.discover(model, tokenizer, sentences("id"), "id")
     assert {row["layer"] for row in vector.settings["calibration"]} == {3, 4, 5}
 
 
