@@ -88,8 +88,10 @@ def reader(tmp_path_factory):
 
 
 def tiny_model_files(folder):
-    tiny_backbone(num_hidden_layers=3).save_pretrained(folder)
-    tiny_tokenizer(chat_template=TURNS, pad_token="<end>").save_pretrained(folder)
+    tokenizer = tiny_tokenizer(chat_template=TURNS, pad_token="<end>")
+    tokenizer.add_tokens([" essay"])  # The guide to senses steers toward it.
+    tokenizer.save_pretrained(folder)
+    tiny_backbone(num_hidden_layers=3, vocab_size=len(tokenizer)).save_pretrained(folder)
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
