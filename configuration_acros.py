@@ -6,6 +6,11 @@ from typing import Any
 
 from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 
+try:  # In a checkpoint the files form a package; installed, they are top-level modules.
+    from .storage_acros import check_version
+except ImportError:
+    from storage_acros import check_version
+
 FORMAT_VERSION = 3
 SENSE_NETWORKS = ("paper", "dictionary")
 USUAL_NORM_EPS = 1e-5
@@ -67,11 +72,7 @@ class AcrosConfig(PreTrainedConfig):
         names_backbone: bool = False,
         **kwargs: Any,
     ) -> None:
-        if format_version > FORMAT_VERSION:
-            raise ValueError(
-                f"this checkpoint has format_version={format_version}, but this code reads up to {FORMAT_VERSION}; "
-                "upgrade acros-langfir"
-            )
+        check_version("this checkpoint", format_version, FORMAT_VERSION)
         if not isinstance(num_senses, int) or not 1 <= num_senses <= MAX_SENSES:
             raise ValueError(f"num_senses={num_senses!r}; use a whole number from 1 to {MAX_SENSES}")
         if not isinstance(sense_intermediate_scale, int) or sense_intermediate_scale < 1:

@@ -1,6 +1,6 @@
 """ACROS: a gated sense pathway beside a frozen decoder (Cruz and Aji, arXiv:2605.28669, section 3).
 
-`SensePathway.forward` is the method. This file and the five that it imports travel with every checkpoint, so they
+`SensePathway.forward` is the method. This file and those that it imports travel with every checkpoint, so they
 need only torch and what comes with Transformers.
 
 Shapes: B batch, T new tokens, J all positions so far (cached ones too), Q the positions that are asked for,
@@ -36,8 +36,10 @@ try:  # In a checkpoint the files form a package; installed, they are top-level 
     )
     from .cache_acros import SenseCacheLayer, SenseSource, SenseTable, cached_length, given_cache
     from .configuration_acros import AcrosConfig
+    from .hub_acros import push  # noqa: F401  Transformers 5.0 copies only the files that this one imports.
     from .origin_acros import is_quantized
     from .saving_acros import AcrosPreTrainedModel, load_backbone, origin_of
+    from .storage_acros import Kind  # noqa: F401
 except ImportError:
     from backbone_acros import (
         CACHE_NAME,

@@ -5,24 +5,23 @@ This file travels with every checkpoint, so it needs only torch and what comes w
 
 import copy
 import json
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from huggingface_hub import constants, get_session
-from huggingface_hub.utils import build_hf_headers
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 from transformers.quantizers import AutoQuantizationConfig
 from transformers.utils import cached_file
 
+try:  # In a checkpoint the files form a package; installed, they are top-level modules.
+    from .hub_acros import access_options, with_cache_fallback
+except ImportError:
+    from hub_acros import access_options, with_cache_fallback
+
 REFERENCE_FILE = "backbone.json"
-ACCESS_OPTIONS = ("token", "cache_dir", "local_files_only")
-WAIT_WITH_A_CACHE = 3  # seconds; a Hub that is any slower is not worth waiting for
 SUMMING_ERROR = 1e-5  # of a weight's norm: what another device or thread count may change a checksum by
 
 
@@ -66,41 +65,6 @@ class BackboneLocation:
         options = with_cache_fallback(self.name, options)
         where = {"revision": self.revision, "subfolder": self.subfolder}
         return AutoModelForCausalLM.from_pretrained(self.name, trust_remote_code=False, **where, **options)
-
-
-def access_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those keywords of `from_pretrained` that hold for any repository."""
-    return {name: options[name] for name in ACCESS_OPTIONS if options.get(name) is not None}
-
-
-def with_cache_fallback(name: str, options: Mapping[str, object], repo_type: str = "model") -> dict[str, object]:
-    """Return the loading `options` for `name`, with `local_files_only` if the Hub is down, overloaded or out of reach.
-
-    One request decides. Without it, each of the repository's files is retried in turn, for minutes in all.
-    """
-    if not name or os.path.exists(name) or options.get("local_files_only") or _hub_answers(name, options, repo_type):
-        return dict(options)
-    return {**options, "local_files_only": True}
-
-
-def _hub_answers(repo: str, options: Mapping[str, object], repo_type: str) -> bool:
-    cache = Path(str(options.get("cache_dir") or constants.HF_HUB_CACHE)).expanduser()
-    is_cached = os.path.isdir(cache / f"{repo_type}s--{repo.replace('/', '--')}")
-    timeout = WAIT_WITH_A_CACHE if is_cached else constants.HF_HUB_ETAG_TIMEOUT
-    prefix = constants.REPO_TYPES_URL_PREFIXES.get(repo_type, "")
-    url = f"{constants.ENDPOINT}/{prefix}{repo}/resolve/main/config.json"
-    token = options.get("token")  # The rate limit is another without it.
-    headers = build_hf_headers(token=token if isinstance(token, str | bool) else None)
-    try:
-        response = get_session().head(url, headers=headers, timeout=timeout, follow_redirects=False)
-    except Exception:  # The HTTP library, and so the class of a network error, varies by release.
-        return False
-    return not is_outage(response.status_code)
-
-
-def is_outage(status: int) -> bool:
-    """Return whether an HTTP status is about the Hub's own state, and not about what was asked for."""
-    return status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500
 
 
 @dataclass(frozen=True)

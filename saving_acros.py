@@ -4,12 +4,12 @@ This file travels with every checkpoint, so it needs only torch and what comes w
 """
 
 import copy
-import itertools
+import json
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -29,15 +29,22 @@ from transformers import (
 from transformers.utils import cached_file
 
 try:  # In a checkpoint the files form a package; installed, they are top-level modules.
-    from .origin_acros import REFERENCE_FILE, BackboneLocation, BackboneReference, access_options, with_cache_fallback
+    from .hub_acros import Repository, access_options, push, with_cache_fallback
+    from .origin_acros import REFERENCE_FILE, BackboneLocation, BackboneReference
+    from .storage_acros import CARD, CARD_MARK, Kind, files_under, writing_folder
 except ImportError:
-    from origin_acros import REFERENCE_FILE, BackboneLocation, BackboneReference, access_options, with_cache_fallback
+    from hub_acros import Repository, access_options, push, with_cache_fallback
+    from origin_acros import REFERENCE_FILE, BackboneLocation, BackboneReference
+    from storage_acros import CARD, CARD_MARK, Kind, files_under, writing_folder
 
-CARD_MARK = "<!-- Written anew on each save. Remove this line to keep your own edits. -->"
-BLANK_CARD_MARK = "[More Information Needed]"  # It fills the card that Transformers makes for a push.
 PATHWAY_ALONE = "holds the pathway alone"  # The card of a checkpoint without its backbone says so.
 WEIGHT_FILES = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")
-SCRATCH_PREFIX = ".saving-"
+MODEL_FILES = ("config.json", REFERENCE_FILE, *WEIGHT_FILES)
+PEFT_FILES = ("adapter_config.json", "adapter_model.safetensors")
+CODE_FILES = tuple(
+    f"{name}_acros.py"
+    for name in ("modeling", "configuration", "backbone", "cache", "origin", "saving", "storage", "hub")
+)
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "subfolder")
 # Keywords of `from_pretrained` that are about the checkpoint, and not about a backbone that it names.
 CHECKPOINT_OPTIONS = ("revision", "subfolder", "code_revision", "trust_remote_code", "name_or_path", "adapter_kwargs")
@@ -46,6 +53,21 @@ ONE_FILE = "1000GB"  # as a shard size
 
 ModelSource = str | os.PathLike[str]  # A Hub id or a folder.
 LoadingOptions = Mapping[str, object]  # Keywords of `from_pretrained`.
+
+
+def is_acros_config(path: Path) -> bool:
+    """Return whether a JSON file is the configuration of an ACROS model."""
+    return json.loads(path.read_bytes())["model_type"] == "acros"
+
+
+CHECKPOINT = Kind(
+    "part of an ACROS checkpoint",
+    lambda config: is_acros_config(config) and not config.with_name(PEFT_FILES[0]).exists(),
+    marks=("config.json",),
+    parts=(*MODEL_FILES, *PEFT_FILES),
+    card_sign=" senses a token",
+    remedy="give another folder or repository",
+)
 
 
 class AcrosPreTrainedModel(PreTrainedModel):
@@ -159,26 +181,80 @@ class AcrosPreTrainedModel(PreTrainedModel):
         the backbone has been trained. By default it is saved. The other arguments are Transformers'.
         """
         folder = Path(save_directory).expanduser()
-        stale = () if kwargs.get("variant") else (*WEIGHT_FILES, REFERENCE_FILE)
+        repository = Repository(
+            kwargs.pop("repo_id", folder.resolve().name),
+            **{name: kwargs.pop(name) for name in ("private", "token", "revision", "create_pr") if name in kwargs},
+        )
+        message = kwargs.pop("commit_message", None) or "Upload an ACROS model"
+        if not is_main_process:
+            super().save_pretrained(folder, False, state_dict, False, *args, **kwargs)
+            return
+        if save_backbone is False:
+            self._named_backbone().location.check_is_not(folder)
+        kind = self._kind(kwargs.get("variant"))
+        with writing_folder(folder, kind) as scratch:
+            self._write(scratch, folder, save_backbone, state_dict, *args, **kwargs)
+            written = list(files_under(scratch))
+        if push_to_hub:  # Only now, so that the folder is whole before the network is touched.
+            names = [*written, *tokenizer_files(folder, self.config)]
+            files = {name: folder / name for name in names if name != CARD or kind.has_card(folder)}
+            warn_of_local_backbone(folder)
+            push(repository, kind, files, message, retry=f"push again. The model is saved in {folder}")
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        save_backbone: bool | None = None,
+        *,
+        commit_message: str | None = None,
+        commit_description: str | None = None,
+        max_shard_size: int | str | None = None,
+        tags: list[str] | None = None,
+        **repository: Any,
+    ) -> CommitInfo:
+        """Upload what `save_pretrained` writes, and return the commit. The other keywords are Transformers'."""
+        destination = Repository(repo_id, **repository)
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            self._write(folder, folder, save_backbone, max_shard_size=max_shard_size or "50GB")
+            if (added_tags := [*(self.model_tags or ()), *(tags or ())]) and (folder / CARD).exists():
+                card = ModelCard.load(folder / CARD)
+                card.data.tags = list(dict.fromkeys([*(card.data.tags or ()), *added_tags]))
+                card.save(folder / CARD)
+            warn_of_local_backbone(folder)
+            message = commit_message or "Upload an ACROS model"
+            return push(destination, self._kind(), files_under(folder), message, description=commit_description)
+
+    def _kind(self, variant: str | None = None) -> Kind:
+        if self._hf_peft_config_loaded:  # Transformers then saves the adapter alone.
+            return replace(
+                CHECKPOINT,
+                name=f"part of an adapter of {self.name_or_path or 'this model'}",
+                recognise=lambda config: config.with_name(CODE_FILES[0]).exists(),
+                marks=PEFT_FILES[:1],
+                parts=PEFT_FILES,
+            )
+        return replace(CHECKPOINT, parts=()) if variant else CHECKPOINT
+
+    def _write(
+        self,
+        scratch: Path,
+        destination: Path,
+        save_backbone: bool | None,
+        state_dict: dict[str, Tensor] | None = None,
+        *args: object,
+        **kwargs: Any,
+    ) -> None:
+        """Write the checkpoint to `scratch`, but no tokenizer in place of one in `destination` that has its tokens."""
         with self._leaving_out_backbone(save_backbone is False):
             if self.config.names_backbone:
-                self._named_backbone().location.check_is_not(folder)
                 kwargs["max_shard_size"] = ONE_FILE
-            with replacing_files(folder, stale) as scratch:
-                super().save_pretrained(scratch, is_main_process, self._saved(state_dict), False, *args, **kwargs)
-                if is_main_process:
-                    self._save_side_files(scratch, destination=folder)
-            if push_to_hub:  # From a copy, so that the folder is whole before the network is touched.
-                repo_id = kwargs.setdefault("repo_id", folder.resolve().name)
-                with pushing(repo_id, f"the model is saved in {folder}"), tempfile.TemporaryDirectory() as scratch_copy:
-                    super().save_pretrained(
-                        scratch_copy, is_main_process, self._saved(state_dict), True, *args, **kwargs
-                    )
-
-    def push_to_hub(self, repo_id: str, save_backbone: bool | None = None, **kwargs: Any) -> CommitInfo:
-        """Upload what `save_pretrained` writes, and return the commit. The other keywords are Transformers'."""
-        with self._leaving_out_backbone(save_backbone is False), pushing(repo_id, "nothing local has changed"):
-            return super().push_to_hub(repo_id, **kwargs)
+                self._named_backbone().write(scratch / REFERENCE_FILE)
+            super().save_pretrained(scratch, True, self._saved(state_dict), False, *args, **kwargs)
+            if self.tokenizer is not None and len(self.tokenizer) > self._tokens_saved_in(destination):
+                self.tokenizer.save_pretrained(scratch)
+            if card := self._current_card():
+                (scratch / CARD).write_text(card, encoding="utf-8")
 
     def backbone_reference(self) -> BackboneReference:
         """Return what names the backbone in a checkpoint without it. Raise a ValueError if nothing can."""
@@ -203,7 +279,7 @@ class AcrosPreTrainedModel(PreTrainedModel):
 
     @contextmanager
     def _leaving_out_backbone(self, is_wanted: bool) -> Iterator[None]:
-        """Transformers saves from `self.config`, and its push calls `save_pretrained` with no room for our choice."""
+        """Transformers saves from `self.config`."""
         if not is_wanted:
             yield
             return
@@ -221,29 +297,11 @@ class AcrosPreTrainedModel(PreTrainedModel):
         weights = state_dict or self.pathway.state_dict(prefix=PATHWAY_PREFIX)
         return {name: weight for name, weight in weights.items() if name.startswith(PATHWAY_PREFIX)}
 
-    def _upload_modified_files(self, working_dir: str | os.PathLike[str], *args: object, **kwargs: Any) -> CommitInfo:
-        # Transformers has just put its blank card in place of ours.
-        self._save_side_files(Path(working_dir), destination=Path(working_dir))
-        if self.config.names_backbone and self._reference and self._reference.location.revision is None:
-            folder = self._reference.location.name
-            warnings.warn(f"the pushed pathway names the local folder {folder}, which others lack", stacklevel=4)
-        return super()._upload_modified_files(working_dir, *args, **kwargs)
-
-    def _save_side_files(self, folder: Path, destination: Path) -> None:
-        """Write the reference, tokenizer and card to `folder`, but not to replace the user's own in `destination`."""
-        if self.config.names_backbone and self._reference:
-            self._reference.write(folder / REFERENCE_FILE)
-        if self.tokenizer is not None and len(self.tokenizer) > self._tokens_saved_in(destination):
-            self.tokenizer.save_pretrained(folder)
-        if _is_users_own(destination / "README.md"):
-            return
+    def _current_card(self) -> str | None:
         card = self.card
         render = type(self).render_card
         says_otherwise = card and CARD_MARK in card and (PATHWAY_ALONE in card) != self.config.names_backbone
-        if (not card or says_otherwise) and render is not None:
-            card = render(self.config)
-        if card:
-            (folder / "README.md").write_text(card, encoding="utf-8")
+        return render(self.config) if (not card or says_otherwise) and render is not None else card
 
     def _tokens_saved_in(self, folder: Path) -> int:
         if not (folder / "tokenizer_config.json").exists():
@@ -255,11 +313,13 @@ def _in_backbone(module_name: str) -> str:
     return module_name.removeprefix("backbone").removeprefix(".")
 
 
-def _is_users_own(card: Path) -> bool:
-    if not card.exists():
-        return False
-    content = card.read_bytes()
-    return CARD_MARK.encode() not in content and BLANK_CARD_MARK.encode() not in content
+def warn_of_local_backbone(folder: Path) -> None:
+    """Warn if the checkpoint in `folder`, which is about to be pushed, names a backbone that others cannot fetch."""
+    if (folder / REFERENCE_FILE).exists():
+        location = BackboneReference.read(str(folder / REFERENCE_FILE)).location
+        if location.revision is None:
+            message = f"the pushed pathway names the local folder {Path(location.name).name}, which others lack"
+            warnings.warn(f"{message}; they must pass backbone= with a copy of it", stacklevel=3)
 
 
 def load_backbone(backbone: ModelSource | PreTrainedModel, options: LoadingOptions) -> PreTrainedModel:
@@ -317,9 +377,27 @@ def license_in(card: str | None) -> str | None:
 def _read_tokenizer(
     source: ModelSource, config: PreTrainedConfig, options: LoadingOptions
 ) -> PreTrainedTokenizerBase | None:
+    """Return the tokenizer in a folder or Hub repository, where it has one."""
     if not any(_find_file(source, name, options) for name in ("tokenizer_config.json", "tokenizer.json")):
         return None
-    return AutoTokenizer.from_pretrained(source, config=config, trust_remote_code=False, **_hub_options_in(options))
+    tokenizer = AutoTokenizer.from_pretrained(
+        source, config=config, trust_remote_code=False, **_hub_options_in(options)
+    )
+    return tokenizer if has_vocabulary(tokenizer) else None
+
+
+def tokenizer_files(folder: Path, config: PreTrainedConfig) -> list[str]:
+    """Return the names of the tokenizer's files in a checkpoint. A list of the usual ones would take a user's own."""
+    tokenizer = _read_tokenizer(folder, config.text_config, {})
+    with tempfile.TemporaryDirectory() as scratch:
+        if tokenizer is not None:
+            tokenizer.save_pretrained(scratch)
+        return [name for name in files_under(Path(scratch)) if (folder / name).is_file()]
+
+
+def has_vocabulary(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """Return whether it can spell anything. Without its files, Transformers makes one of the special tokens alone."""
+    return len(tokenizer) - len({*tokenizer.all_special_ids, *tokenizer.get_added_vocab().values()}) > 1
 
 
 def _find_file(source: ModelSource, name: str, options: LoadingOptions) -> str | None:
@@ -333,55 +411,3 @@ def _find_file(source: ModelSource, name: str, options: LoadingOptions) -> str |
 
 def _hub_options_in(options: LoadingOptions) -> LoadingOptions:
     return {name: options[name] for name in HUB_OPTIONS if options.get(name) is not None}
-
-
-@contextmanager
-def replacing_files(folder: str | os.PathLike[str], stale: Sequence[str] = ()) -> Iterator[Path]:
-    """Yield a scratch folder. Only once all its files are on disk do they take their places in `folder`.
-
-    If a new file matches one of the glob patterns in `stale`, the older files that match any are then deleted.
-    """
-    folder = Path(folder).expanduser()
-    if folder.is_file():
-        raise NotADirectoryError(f"{folder} is a file; give a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=folder) as name:
-        scratch = Path(name)
-        yield scratch
-        files = [path.relative_to(scratch) for path in scratch.rglob("*") if path.is_file()]
-        _move_together(files, scratch, folder)
-        _delete_superseded(files, folder, stale)
-
-
-def _move_together(files: list[Path], scratch: Path, folder: Path) -> None:
-    """Do all that is slow or can fail first, so that the renames follow each other at once."""
-    for number, file in enumerate(files):
-        with open(scratch / file, "rb+") as written:
-            os.fsync(written.fileno())
-        (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        with suppress(OSError):  # Freeing a large file takes time; a second link puts that off until the end.
-            os.link(folder / file, scratch / f".old-{number}")
-    for file in files:
-        os.replace(scratch / file, folder / file)
-
-
-def _delete_superseded(new_files: list[Path], folder: Path, patterns: Sequence[str]) -> None:
-    if not any(file.match(pattern) for file, pattern in itertools.product(new_files, patterns)):
-        return
-    for pattern in patterns:
-        for path in list(folder.glob(pattern)):
-            if path.relative_to(folder) not in new_files:
-                path.unlink()
-
-
-@contextmanager
-def pushing(repo_id: str, kept: str, retry: str = "push again") -> Iterator[None]:
-    """Turn a failed upload into an OSError that says what is `kept`, and how to `retry`."""
-    try:
-        yield
-    except TypeError:  # A wrong argument is no failure of the upload.
-        raise
-    except Exception as error:  # The HTTP library, and so the class of a network error, varies by release.
-        raise OSError(
-            f"could not push to {repo_id} ({error}); {kept}. Check the network and `hf auth login`, then {retry}"
-        ) from error

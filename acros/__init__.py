@@ -1,8 +1,13 @@
 """ACROS: read and steer word senses in any Transformers decoder."""
 
+from pathlib import Path
+
 from acros.cli import PROGRAM
 from acros.old_paths import OLD_PATHS
 from acros_common.aliases import keep_old_paths
+
+if not Path(__path__[0], "trainer", "__init__.py").exists():  # In a clone, that folder lies beside this one.
+    __path__.append(str(Path(__path__[0]).parent))
 
 keep_old_paths(__name__, OLD_PATHS)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,16 +16,21 @@ from acros_common.extras import require
 from acros_common.hub import download_file, hub_options
 from configuration_acros import AcrosConfig
 from modeling_acros import AcrosForCausalLM
-from origin_acros import REFERENCE_FILE
-from saving_acros import WEIGHT_FILES, replacing_files
+from saving_acros import CHECKPOINT, is_acros_config
+from storage_acros import CARD
 
 if TYPE_CHECKING:
     from peft import PeftModel
 
 # Not config.json, which would make Transformers take the folder for a whole model.
 MERGED_CONFIG = "acros_config.json"
-ADAPTER_FILES = (MERGED_CONFIG, "adapter_config.json", "adapter_model.safetensors")
-MODEL_FILES = ("config.json", REFERENCE_FILE, *WEIGHT_FILES)
+ADAPTER = replace(
+    CHECKPOINT,
+    name="part of an ACROS adapter",
+    recognise=is_acros_config,
+    marks=(MERGED_CONFIG,),
+    parts=(*CHECKPOINT.parts, MERGED_CONFIG),
+)
 LEXICON_LAYER = "pathway.sense_network.output_down"
 CONTEXTUALIZATION = "pathway.contextualization"
 
@@ -70,16 +76,15 @@ def language_modules(model: AcrosForCausalLM) -> set[nn.Module]:
     return {module for part in parts for module in part.modules()}
 
 
-def save_adapter(model: PeftModel, folder: Path, state_dict: dict[str, Tensor] | None = None) -> None:
-    """Write the adapter, the merged model's configuration and a card to `folder`. A failed save changes nothing."""
+def write_adapter(model: PeftModel, folder: Path, state_dict: dict[str, Tensor] | None = None) -> None:
+    """Write the adapter, the merged model's configuration and a card to `folder`, a scratch one."""
     settings = model.peft_config[model.active_adapter]
     base = settings.base_model_name_or_path
     if base and Path(base).is_dir():  # So that the base is found from any working directory.
         settings.base_model_name_or_path = str(Path(base).resolve())
-    with replacing_files(folder) as scratch:
-        model.save_pretrained(str(scratch), state_dict=state_dict, save_embedding_layers=False)
-        model.config.to_json_file(scratch / MERGED_CONFIG)
-        (scratch / "README.md").write_text(render_model_card(model.config, adapter=True), encoding="utf-8")
+    model.save_pretrained(str(folder), state_dict=state_dict, save_embedding_layers=False)
+    model.config.to_json_file(folder / MERGED_CONFIG)
+    (folder / CARD).write_text(render_model_card(model.config, adapter=True), encoding="utf-8")
 
 
 def adapter_base(name: str) -> str | None:

@@ -16,6 +16,7 @@ from transformers import (
 
 from acros.adapters import adapter_base, merge_adapter
 from acros_common.hub import hub_options, is_hub_id, not_cached
+from saving_acros import has_vocabulary
 
 
 def read_config(name: str) -> PreTrainedConfig:
@@ -62,7 +63,7 @@ def load_model(
 
     device = _choose_device(device)
     options = {"trust_remote_code": False, **hub_options(name)}
-    tokenizer = AutoTokenizer.from_pretrained(name, **options)
+    tokenizer = _load_tokenizer(name, options)
     if base is not None and getattr(config, "names_backbone", False):
         options["backbone"] = base
     if device == "auto" or getattr(config, "quantization_config", None):  # Such a model cannot be moved afterwards.
@@ -72,6 +73,17 @@ def load_model(
     if hasattr(model, "tokenizer"):  # One tokenizer, so that tokens which are added to it are saved with the model.
         model.tokenizer = tokenizer
     return model.eval(), tokenizer
+
+
+def _load_tokenizer(name: str, options: dict[str, object]) -> PreTrainedTokenizerBase:
+    remedy = f"save the model's own there, with tokenizer.save_pretrained({name!r})"
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, **options)
+    except (ValueError, TypeError) as error:  # Which of them depends on the family.
+        raise ValueError(f"{name} has no tokenizer that loads ({error}); {remedy}") from error
+    if not has_vocabulary(tokenizer):
+        raise FileNotFoundError(f"{name} has no tokenizer; {remedy}")
+    return tokenizer
 
 
 def _existing_base(adapter: str, recorded_base: str) -> str:

@@ -3,7 +3,6 @@
 from acros_common.aliases import Moved
 
 OLD_PATHS = {
-    "acros.atomic": Moved("acros_common.atomic"),
     "acros.batching": Moved("acros_common.models.batching"),
     "acros.cards": Moved("acros_common.cards", "acros.card"),
     "acros.cli.dispatch": Moved("acros_common.cli.dispatch", "acros_common.cli.errors", "acros_common.cli.parser"),

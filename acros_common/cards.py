@@ -8,7 +8,8 @@ import jinja2
 from huggingface_hub import ModelCardData
 
 from acros_common.hub import hub_options, is_hub_id
-from saving_acros import CARD_MARK, license_in, read_card
+from saving_acros import license_in, read_card
+from storage_acros import CARD_MARK
 
 # An underscore inside a word, as in num_senses, is no markup.
 MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$]|(?<!\w)_|_(?!\w)")

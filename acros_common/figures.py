@@ -3,11 +3,17 @@
 import os
 from typing import TYPE_CHECKING
 
-from acros_common.atomic import replacing
 from acros_common.extras import require
+from storage_acros import Kind, writing_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+CREATOR = "acros-langfir"
+WITH_METADATA = (".png", ".svg", ".pdf")
+FIGURE = Kind(
+    "a figure of ours", lambda path: path.suffix.lower() in WITH_METADATA and CREATOR.encode() in path.read_bytes()
+)
 
 
 def new_figure(width: float, height: float) -> "Figure":
@@ -19,5 +25,6 @@ def save_figure(figure: "Figure", path: str | os.PathLike[str]) -> None:
     """Write `figure` to `path`, whole or not at all, in the format that its suffix names."""
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
-    with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=130)
+    with writing_file(path, FIGURE) as scratch:
+        signature = {"metadata": {"Creator": CREATOR}} if scratch.suffix.lower() in WITH_METADATA else {}
+        figure.savefig(scratch, dpi=130, **signature)

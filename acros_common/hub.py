@@ -3,6 +3,7 @@
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,8 +14,11 @@ from typing import Any
 from huggingface_hub import HfApi, constants, hf_hub_download, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RevisionNotFoundError
 
+from hub_acros import is_outage, with_cache_fallback
+
 _DATASET_PREFIX = "hf://datasets/"
 _PARQUET_BRANCH = "refs/convert/parquet"  # where the Hub keeps its own conversion of a dataset
+_SHARD = re.compile(r"(.*)-\d+-of-(\d+)\D.*")
 _HUB_ID = re.compile(r"(?!\.)(?P<owner>[\w.-]+/)?[\w.-]+")
 _FILE_EXTENSION = re.compile(r"\.(?!v\d+$)[a-z]\w*$", re.IGNORECASE)  # ".7" and ".v2" are versions
 
@@ -50,8 +54,6 @@ def dataset_id(source: str) -> str | None:
 
 def hub_options(name: str, repo_type: str = "model", **options: Any) -> dict[str, Any]:
     """Return the loading `options` for `name`, with `local_files_only` if the Hub is down or out of reach."""
-    from origin_acros import with_cache_fallback  # It brings torch, which reading a local file does not need.
-
     return with_cache_fallback(name, options, repo_type)
 
 
@@ -81,8 +83,6 @@ def download_folder(repo: str, patterns: Iterable[str]) -> Path:
 
 def repo_files(repo: str, repo_type: str = "model", **options: Any) -> list[str]:
     """List a Hub repository's files; while the Hub is down, those of them that are cached."""
-    from origin_acros import is_outage
-
     if not hub_options(repo, repo_type, **options).get("local_files_only"):
         api = HfApi(token=options.get("token"))
         try:
@@ -161,8 +161,17 @@ def _cached_dataset(name: str, config_name: str | None, split: str) -> Iterable[
             rows = datasets.load_dataset(str(snapshot), config_name, split=split, streaming=True)
         except (OSError, ValueError) as error:
             raise not_cached(name, f"its {split} split") from error
+    _check_all_shards(name, split, snapshot)
     warnings.warn(f"could not reach {name}; reading its files in {snapshot}, which may not be all", stacklevel=2)
     return rows
+
+
+def _check_all_shards(name: str, split: str, snapshot: Path) -> None:
+    """A shard's name, such as train-00001-of-00004.parquet, tells how many there are."""
+    shards = [_SHARD.fullmatch(str(file)) for file in snapshot.rglob(f"{split}-*-of-*")]
+    for (series, total), count in Counter(shard.groups() for shard in shards if shard).items():
+        if count < int(total):
+            raise not_cached(name, f"the rest of {Path(series).name}, beyond {count} of its {int(total)} files,")
 
 
 @dataclass(frozen=True)

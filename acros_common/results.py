@@ -7,10 +7,11 @@ import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from acros_common.atomic import write_text
 from acros_common.json_types import JsonObject
+from storage_acros import Kind, check_version, write_text
 
 FORMAT_VERSION = 1
+RESULT = Kind("a result", lambda path: Result.load(path))
 
 
 @dataclass
@@ -44,21 +45,22 @@ class Result:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to `path` as strict JSON, whole or not at all."""
         content = _without_nan({"format_version": FORMAT_VERSION, **asdict(self)})
-        write_text(path, json.dumps(content, ensure_ascii=False) + "\n")
+        write_text(path, json.dumps(content, ensure_ascii=False) + "\n", RESULT)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Result":
         """Return the result that `save` wrote to `path`."""
+        damaged = ValueError(f"{path} is truncated or not a result; write one with `acros eval --output`")
         try:
             content = json.loads(Path(path).expanduser().read_bytes())
             version = int(content["format_version"])
-            if version <= FORMAT_VERSION:
-                return cls(content["task"], content["metrics"], content["rows"], content["settings"])
         except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{path} is truncated or not a result; write one with `acros eval --output`") from error
-        raise ValueError(
-            f"{path} has format_version={version}, but this code reads up to {FORMAT_VERSION}; upgrade acros-langfir"
-        )
+            raise damaged from error
+        check_version(path, version, FORMAT_VERSION)
+        try:
+            return cls(content["task"], content["metrics"], content["rows"], content["settings"])
+        except KeyError as error:
+            raise damaged from error
 
 
 def _cell(value: object) -> str:

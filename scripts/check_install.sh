@@ -31,12 +31,15 @@ run_commands() {  # $1: a new folder. `python -m` puts the project's folder firs
   python -m acros induce --model tiny --data "$samples/prose.txt" --num_senses 4 --max_steps 2 --output_dir "$1/acros"
   python -m acros induce --model tiny --preset dictionary --save_backbone false --output_dir "$1/pathway"
   langfir discover --model tiny --data "$samples/sentences.tsv" --text_column de --language de --max_sentences 10 \
-    --output_dir "$1/vectors"
+    --layer 1 --relative_scale 0.5 --output_dir "$1/vectors"
   langfir generate "The bank" --model tiny --vectors "$1/vectors" --max_new_tokens 3
   grep -q "Licence and cautions" "$1/acros/README.md"
   grep -q "Licence and cautions" "$1/vectors/README.md"
 }
 run_commands wheel
+
+# In a clone's root, Python finds the clone's packages before the installed ones.
+(cd "$work/source" && cp -r "$work/project/tiny" . && run_commands "$work/project/clone")
 
 oldest=$(sed -n 's/.*"transformers>=\([0-9.]*\),.*/\1/p' "$root/setup.py")
 pip uninstall -qy acros-langfir transformers kernels  # The oldest release fails beside the newest one's kernels.

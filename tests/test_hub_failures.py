@@ -18,13 +18,12 @@ from huggingface_hub import snapshot_download
 import acros.cli
 import langfir.cli
 from acros import AcrosForCausalLM, load_model
-from acros.adapters import add_lora, save_adapter
+from acros.adapters import add_lora, write_adapter
 from acros_common.data import read_texts
 from acros_common.hub import repo_files
 from acros_common.language_id import LanguageIdentifier
 from acros_common.samples import sample_path
 from langfir import SteeringVector, load_sae, train_sae
-from langfir.vector import storage
 from langfir.vector.custom_generate import SPELLINGS, Repository
 from support.cli import printed, refusal
 from support.induction import trained_weights
@@ -58,7 +57,7 @@ def test_cached_models_load_without_retries(hub, backbone_folder, acros_folder, 
     hub.repos["down/plain"] = files_in(backbone_folder)
     hub.repos["down/acros"] = files_in(acros_folder)
     AcrosForCausalLM.from_backbone("down/plain", num_senses=4).push_to_hub("down/pathway", save_backbone=False)
-    save_adapter(add_lora(AcrosForCausalLM.from_pretrained("down/acros"), rank=2), tmp_path)
+    write_adapter(add_lora(AcrosForCausalLM.from_pretrained("down/acros"), rank=2), tmp_path)
     hub.repos["down/adapter"] = files_in(tmp_path)
     hub.repos["down/adapter"]["acros_config.json"] = json.dumps(
         json.loads((tmp_path / "acros_config.json").read_text()) | {"training_runs": [{}]}
@@ -85,7 +84,7 @@ def test_a_cached_vector_costs_one_request_though_the_repository_has_moved_on(hu
         SteeringVector.from_pretrained(repo, language)
     hub.outage = outage
     hub.requests.clear()
-    monkeypatch.setattr("origin_acros.WAIT_WITH_A_CACHE", 0.2)
+    monkeypatch.setattr("hub_acros.WAIT_WITH_A_CACHE", 0.2)
     assert SteeringVector.from_pretrained(repo, "de").language == "de"
     assert len(hub.requests) == 1
     assert "fr.safetensors" in repo_files(repo)
@@ -148,18 +147,11 @@ def test_what_is_not_cached_takes_one_line(hub, backbone_folder, tmp_path, capsy
         assert "could not reach me/absent" in refusal(main, capsys, *argv)
 
 
-def test_a_save_that_another_overtakes_still_lists_both(tmp_path, monkeypatch):
-    read_vectors = storage._vectors_in
-
-    def read_and_be_overtaken(folder):
-        vectors = read_vectors(folder)
-        monkeypatch.setattr(storage, "_vectors_in", read_vectors)
-        tiny_vector("fr").save_pretrained(folder)
-        return vectors
-
-    monkeypatch.setattr(storage, "_vectors_in", read_and_be_overtaken)
-    tiny_vector("de").save_pretrained(tmp_path)
-    assert languages_in(files_in(tmp_path)) == [{"de", "fr"}] * 3
+def test_saves_at_once_list_every_language(tmp_path):
+    languages = {"de", "es", "fr", "ja", "zh"}
+    with ThreadPoolExecutor(len(languages)) as pool:
+        list(pool.map(lambda vector: vector.save_pretrained(tmp_path), map(tiny_vector, languages)))
+    assert languages_in(files_in(tmp_path)) == [languages] * 3
 
 
 def test_pushes_at_once_all_end_up_in_the_files_and_the_card(hub):
@@ -180,7 +172,7 @@ def languages_in(files):
     ]
 
 
-@pytest.mark.filterwarnings("ignore:no layer and scale")
+@pytest.mark.usefixtures("any_vector_will_do")
 def test_the_remedy_for_a_failed_discover_works(hub, backbone_folder, tmp_path, capsys):
     folder = tmp_path / "my vectors"
     data = ["--data", sample_path("sentences.tsv"), "--text_column", "de", "--max_sentences", 12]
@@ -207,3 +199,11 @@ def test_the_remedy_for_a_runs_failed_push_works(hub, tmp_path):
     subprocess.run([Path(sys.executable).with_name(program), *arguments], check=True)
     assert hub.repos["me/later"]["model.safetensors"] == (folder / "model.safetensors").read_bytes()
     assert {name.rpartition(".")[2] for name in hub.repos["me/later"]} == {"json", "md", "py", "safetensors"}
+
+
+def test_a_data_set_of_which_a_shard_is_not_cached_is_refused(hub):
+    hub.repos["down/half"] = {"train-00000-of-00002.jsonl": json.dumps({"text": TEXTS[0]}).encode()}
+    snapshot_download("down/half", repo_type="dataset")
+    hub.outage = 503
+    with pytest.raises(FileNotFoundError, match="beyond 1 of its 2 files"):
+        read_texts("down/half")

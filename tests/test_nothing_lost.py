@@ -181,9 +181,9 @@ def test_a_full_disk_leaves_the_previous_vector_result_and_sae(tmp_path, tokeniz
 
 def test_a_refused_push_leaves_the_files_and_says_how_to_retry(tmp_path, hub):
     hub.refuse_commits = True
-    with pytest.raises(OSError, match="saved in .*push again"):
+    with pytest.raises(OSError, match="push again.*saved in"):
         tiny_acros().save_pretrained(tmp_path / "model", push_to_hub=True, repo_id="me/refused")
-    with pytest.raises(OSError, match="hf upload me/refused"), pytest.warns(UserWarning, match="the run goes on"):
+    with pytest.raises(OSError, match="acros push me/refused"), pytest.warns(UserWarning, match="the run goes on"):
         induce(tmp_path / "run", push_to_hub=True, hub_model_id="me/refused", save_steps=1)
     assert all(isinstance(load_model(str(tmp_path / name))[1], PreTrainedTokenizerFast) for name in ("model", "run"))
     hub.refuse_commits = False

@@ -8,7 +8,7 @@ from acros.adapters import config_file
 from acros_common.json_types import JsonObject
 
 STATE_FILE = "trainer_state.json"
-SET_ASIDE_PREFIX = "_replaced-"  # The Trainer never pushes a name that starts with _.
+SET_ASIDE_PREFIX = "_replaced-"
 OVERWRITTEN_MARK = "overwritten"  # An empty folder, so that it cannot be half written and changes no file.
 CHECKPOINT_NAME = re.compile(rf"({SET_ASIDE_PREFIX})?checkpoint-\d+")
 

@@ -11,7 +11,8 @@ from transformers import TrainerState
 
 from acros.adapters import MERGED_CONFIG
 from acros.trainer.checkpoints import STATE_FILE, saved_run
-from acros.trainer.run_record import ARGUMENTS_FILE, RECORD_FILE, NewerRecordError, file_checksum, read_record
+from acros.trainer.run_record import ARGUMENTS_FILE, RECORD_FILE, file_checksum, read_record
+from storage_acros import NewerFormatError
 
 SHARD_INDEX = "model.safetensors.index.json"
 READ_ERRORS = (OSError, ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile, SafetensorError)
@@ -28,7 +29,7 @@ def find_damage(checkpoint: str | Path) -> str | None:
         try:
             if not is_intact(path):
                 return f"{path} is damaged"
-        except NewerRecordError:
+        except NewerFormatError:
             raise
         except READ_ERRORS:
             return f"{path} is damaged"

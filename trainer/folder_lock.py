@@ -1,31 +1,28 @@
 """Keep a second trainer out of an output folder. The system frees the lock when its process ends, even by a kill."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-LOCK_FILE = "_checkpoint-writer.lock"  # Neither the Trainer's push nor `UNPUBLISHED` lets such a name through.
+from storage_acros import holding
+
+LOCK_FILE = "_checkpoint-writer.lock"
 
 
 @contextmanager
 def sole_trainer_in(output_dir: str) -> Iterator[None]:
     """Hold `output_dir` for one run, or raise a FileExistsError if another holds it."""
     Path(output_dir).mkdir(parents=True, exist_ok=True)
-    lock = FileLock(Path(output_dir, LOCK_FILE))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise FileExistsError(
-            f"another trainer is running in {output_dir}; wait for it to end, or pass another --output_dir"
-        ) from None
-    try:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(holding(FileLock(Path(output_dir, LOCK_FILE), timeout=0)))
+        except Timeout:
+            raise FileExistsError(
+                f"another trainer is running in {output_dir}; wait for it to end, or pass another --output_dir"
+            ) from None
         yield
-    finally:
-        with suppress(OSError):  # Windows deletes no open file. One that is left blocks nobody.
-            Path(output_dir, LOCK_FILE).unlink()
-        lock.release()
 
 
 def check_no_trainer_in(output_dir: str) -> None:

@@ -2,13 +2,32 @@
 
 import os
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
-from acros.adapters import config_file
-from acros.trainer.checkpoints import OVERWRITTEN_MARK, checkpoint_folders, is_overwritten, last_whole_checkpoint
+from acros.adapters import ADAPTER, config_file
+from acros.trainer.checkpoints import (
+    OVERWRITTEN_MARK,
+    STATE_FILE,
+    checkpoint_folders,
+    is_overwritten,
+    last_whole_checkpoint,
+)
 from acros.trainer.damage import find_damage
+from acros.trainer.run_record import ARGUMENTS_FILE
+from saving_acros import CHECKPOINT
+from storage_acros import CARD, NEW_FOLDER, Kind, check_folder, mentions
 
-WRITTEN = ("README.md", "*config.json", "*.safetensors", "tokenizer*", "*_acros.py", "train*.json", "checkpoint-*")
+#: A run saves a checkpoint or an adapter, and either may replace the other.
+RUN = replace(
+    ADAPTER,
+    name="part of an earlier run",
+    recognise=lambda config: (CHECKPOINT if config.name in CHECKPOINT.marks else ADAPTER).recognise(config),
+    marks=(*CHECKPOINT.marks, *ADAPTER.marks),
+    remedy="pass another --output_dir",
+)
+_ARGUMENTS = Kind(recognise=lambda path: mentions(path, '"sense_learning_rate"'))
+SIDE_FILES = ("generation_config.json", "tokenizer*", "chat_template.jinja", "*_acros.py", ARGUMENTS_FILE, STATE_FILE)
 
 
 def starting_checkpoint(output_dir: str, resume: str | bool | None, overwrite: bool) -> str | None:
@@ -17,11 +36,9 @@ def starting_checkpoint(output_dir: str, resume: str | bool | None, overwrite: b
     Args:
         output_dir: Where the run writes.
         resume: A checkpoint's folder; "last" or True for the newest in `output_dir`; None or False for a new run.
-        overwrite: Whether the run may replace what `output_dir` holds. If not, that is a FileExistsError.
+        overwrite: Whether the run may replace an earlier run in `output_dir`. If not, that is a FileExistsError.
     """
-    if Path(output_dir).is_file():
-        raise NotADirectoryError(f"output_dir {output_dir} is a file; give a folder")
-
+    _check_only_runs_are_in_the_way(output_dir)
     word = str(resume or False).lower()  # The command line gives True and False as text.
     if word in ("true", "last"):
         return str(_last_intact_checkpoint(output_dir))
@@ -95,9 +112,17 @@ def _check_nothing_is_replaced(output_dir: str) -> None:
         raise FileExistsError(
             f"{output_dir} holds an unfinished run; pass --resume_from_checkpoint last, or --overwrite_output_dir"
         )
-    for pattern in WRITTEN:
-        in_the_way = next(Path(output_dir).glob(pattern), None)
-        if in_the_way:
-            raise FileExistsError(
-                f"the run would replace {in_the_way}; pass another --output_dir, or --overwrite_output_dir"
-            )
+    if Path(output_dir, CARD).exists():
+        raise FileExistsError(
+            f"the run's card would replace {Path(output_dir, CARD)}; pass another --output_dir, or "
+            "--overwrite_output_dir to run without a card"
+        )
+
+
+def _check_only_runs_are_in_the_way(output_dir: str) -> None:
+    """No flag lets a run replace what no run wrote, such as a plain model or another trainer's checkpoints."""
+    check_folder(output_dir, RUN, SIDE_FILES)
+    for checkpoint in checkpoint_folders(output_dir):
+        is_ours = RUN.fills(checkpoint) or _ARGUMENTS.is_earlier(checkpoint / ARGUMENTS_FILE)  # One may be damaged.
+        if not is_ours and not is_overwritten(checkpoint):
+            check_folder(checkpoint, RUN, NEW_FOLDER.parts)

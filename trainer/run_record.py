@@ -5,10 +5,10 @@ import zlib
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from acros_common.atomic import write_text
 from acros_common.json_types import JsonObject
+from storage_acros import OWN_NAME, check_version, write_text
 
-RECORD_FILE = "checkpoint-record.json"  # Its name is among the `UNPUBLISHED`, as are most files that it describes.
+RECORD_FILE = "checkpoint-record.json"
 RECORD_VERSION = 1
 ARGUMENTS_FILE = "training_args.json"
 RECORD_KEY = "checkpoint_record"  # In `ARGUMENTS_FILE`. It tells a lost record from one that was never written.
@@ -40,11 +40,8 @@ class RunRecord:
         """Write the record into `checkpoint`, with the checksums of the tensors that are there now."""
         tensor_files = sorted(path for path in checkpoint.iterdir() if path.suffix in TENSOR_SUFFIXES)
         record = replace(self, files={path.name: file_checksum(path) for path in tensor_files})
-        write_text(checkpoint / RECORD_FILE, json.dumps({"format_version": RECORD_VERSION, **asdict(record)}, indent=2))
-
-
-class NewerRecordError(ValueError):
-    """The record is whole, but of a version that this release does not know."""
+        text = json.dumps({"format_version": RECORD_VERSION, **asdict(record)}, indent=2)
+        write_text(checkpoint / RECORD_FILE, text, OWN_NAME)
 
 
 def read_record(checkpoint: str | Path) -> RunRecord | None:
@@ -53,9 +50,7 @@ def read_record(checkpoint: str | Path) -> RunRecord | None:
     if not path.exists() and RECORD_KEY not in json.loads(Path(checkpoint, ARGUMENTS_FILE).read_bytes()):
         return None
     fields = json.loads(path.read_bytes())
-    version = fields["format_version"]
-    if version > RECORD_VERSION:
-        raise NewerRecordError(f"{path} has format_version {version}, from a newer release; upgrade acros-langfir")
+    check_version(path, fields["format_version"], RECORD_VERSION)
     return RunRecord(
         settings=dict(fields["settings"]),
         fingerprints=dict(fields["fingerprints"]),

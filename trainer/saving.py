@@ -8,16 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
 from torch import Tensor
 from torch.nn.modules.module import _IncompatibleKeys
 from transformers import Trainer
 
-from acros.adapters import ADAPTER_FILES, MODEL_FILES, save_adapter
+from acros.adapters import write_adapter
 from acros.trainer.checkpoints import SET_ASIDE_PREFIX, STATE_FILE, is_overwritten, is_whole, mark_overwritten
+from acros.trainer.output_folder import RUN
 from acros.trainer.run_record import ARGUMENTS_FILE, RECORD_FILE, RECORD_KEY, RunRecord
-from acros_common.atomic import replacing
-from saving_acros import replacing_files
+from storage_acros import OWN_NAME, writing_file, writing_folder
 
 
 class SafeSaving(Trainer):
@@ -32,30 +31,23 @@ class SafeSaving(Trainer):
     def save_state(self) -> None:
         """Write the Trainer's state, with its logs, to the output folder."""
         if self.is_world_process_zero():
-            with replacing(Path(self.args.output_dir, STATE_FILE)) as scratch:
+            with writing_file(Path(self.args.output_dir, STATE_FILE), OWN_NAME) as scratch:
                 self.state.save_to_json(str(scratch))
 
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
         if not self.args.should_save:
             return
         folder = Path(output_dir or self.args.output_dir)
-        is_adapter = hasattr(self.model, "peft_config")
         arguments = {**self.args.to_dict(), **self._suspended_arguments}
         if self._record is not None and folder == self._checkpoint_folder:
             arguments[RECORD_KEY] = RECORD_FILE
-        with _naming_failed_writes(folder), replacing_files(folder) as scratch:
+        with writing_folder(folder, RUN) as scratch:
             self.processing_class.save_pretrained(scratch)
             (scratch / ARGUMENTS_FILE).write_text(json.dumps(arguments, indent=2), encoding="utf-8")
-            if is_adapter:
-                save_adapter(self.model, folder, state_dict)
+            if hasattr(self.model, "peft_config"):
+                write_adapter(self.model, scratch, state_dict)
             else:
-                self.model.save_pretrained(folder, state_dict=state_dict, save_backbone=self.args.save_backbone)
-
-        # An overwritten run of the other kind would be loaded in this one's place.
-        stale_patterns = MODEL_FILES if is_adapter else ADAPTER_FILES
-        for pattern in stale_patterns:
-            for path in list(folder.glob(pattern)):
-                path.unlink()
+                self.model.save_pretrained(scratch, state_dict=state_dict, save_backbone=self.args.save_backbone)
 
     def _issue_warnings_after_load(self, load_result: _IncompatibleKeys) -> None:
         """A checkpoint of the pathway alone is meant to lack the backbone."""
@@ -109,18 +101,6 @@ class SafeSaving(Trainer):
             if is_overwritten(folder):  # If not, this run has saved its own under that name.
                 (folder / STATE_FILE).unlink(missing_ok=True)  # A kill must not leave it whole and unmarked.
                 shutil.rmtree(folder)
-
-
-@contextmanager
-def _naming_failed_writes(folder: Path) -> Iterator[None]:
-    """Tokenizers and safetensors report a full disk with errors of their own, which would end in a traceback."""
-    try:
-        yield
-    except Exception as error:
-        is_from_tokenizers = type(error) is Exception
-        if is_from_tokenizers or isinstance(error, SafetensorError):
-            raise OSError(f"could not write {folder} ({error}); free some space, and try again") from error
-        raise
 
 
 @contextmanager

@@ -11,6 +11,7 @@ COMMANDS = {
     "induce": Command("induce", "build or train a sense pathway beside a frozen decoder"),
     "adapt": Command("adapt", "teach an ACROS model another language, from sentence pairs"),
     "merge": Command("merge", "make a whole checkpoint of a LoRA adapter"),
+    "push": Command("push", "put a saved checkpoint or adapter on the Hub"),
     "convert": Command("convert", "make one of our checkpoints from one of the paper's authors'"),
     "senses": Command("senses", "show a word's senses in one or more sentences"),
     "wsd": Command("wsd", "say which meaning a word has in a sentence, or tag every word of a file"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from transformers import set_seed
 
-from acros.cli.training_inputs import GivenFlags, TrainingInputs
+from acros.cli.training_inputs import GivenFlags, TrainingInputs, check_apart
 from acros.loading import load_model
 from acros.trainer import SensiaArguments, SensiaTrainer
 from acros.trainer.dry_run import dry_run
@@ -87,7 +87,7 @@ def _make_trainer(inputs: SensiaInputs, args: SensiaArguments) -> SensiaTrainer:
     if inputs.model is None or inputs.data is None:
         raise ValueError("pass --model with an ACROS model, and --data with two aligned files or a table of pairs")
     if not inputs.dry_run:
-        check_apart(args.output_dir, inputs.model, *inputs.data, *(inputs.eval_data or ()))
+        check_apart(args, inputs.model, *inputs.data, *(inputs.eval_data or ()))
         args.starting_checkpoint()  # It raises if the run would replace another.
     pairs = announced(pairs_from(inputs.data, inputs, split=inputs.split, config_name=inputs.dataset_config))
     held_out = _held_out_pairs(pairs, inputs)

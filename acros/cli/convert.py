@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from acros.conversion import convert_checkpoint
-from acros_common.cli.options import check_new_folder
 from acros_common.cli.parser import Parser
+from storage_acros import NEW_FOLDER, check_folder, writing_folder
 
 
 def main(argv: Sequence[str]) -> None:
@@ -14,9 +14,10 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--output_dir", required=True, help="A new folder.")
     flags = parser.parse_args(argv)
 
-    check_new_folder(flags.output_dir)
+    check_folder(flags.output_dir, NEW_FOLDER)
     model = convert_checkpoint(flags.checkpoint)
-    model.save_pretrained(flags.output_dir)
+    with writing_folder(flags.output_dir, NEW_FOLDER) as scratch:
+        model.save_pretrained(scratch)
     if model.tokenizer is None:
         print(f"{flags.checkpoint} has no tokenizer; save its backbone's to {flags.output_dir}")
     print(f"saved to {flags.output_dir}")

@@ -13,13 +13,28 @@ from acros.wsd.methods import METHODS
 from acros_common.cli.options import (
     add_device_flags,
     add_file_flags,
-    check_writable,
+    check_output,
     positive,
 )
 from acros_common.cli.parser import Parser
 from acros_common.extras import require
+from acros_common.figures import FIGURE, WITH_METADATA
+from acros_common.results import RESULT
 
-PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+#: The tasks that follow each flag which not all of them do.
+TASKS_OF_FLAG = {
+    "methods": ("wsd",),
+    "words": ("coarsewsd",),
+    "split": ("coinco", "retrieval"),
+    "boost": ("coinco",),
+    "kl_budget": ("coinco",),
+    "tokens": ("bottleneck",),
+    "columns": ("retrieval",),
+    "language": ("xcopa", "xstorycloze", "belebele", "xlsum"),
+    "labels": ("xlsum",),
+    "max_new_tokens": ("xlsum",),
+    "dataset_config": ("retrieval", "xlsum"),
+}
 
 
 def main(argv: Sequence[str]) -> None:
@@ -73,16 +88,19 @@ def _parser() -> Parser:
 
 def _check(flags: Namespace, options: dict[str, object]) -> None:
     """Refuse flags that do not fit the task, and outputs that cannot be written, before the long work."""
-    check_writable(flags.output, *data_files(flags))
+    check_output(flags.output, RESULT, *data_files(flags))
+    for name, tasks in TASKS_OF_FLAG.items():
+        if flags.task not in tasks and getattr(flags, name) != _parser().get_default(name):
+            raise ValueError(f"--{name} does nothing in the task {flags.task}; drop it")
     if flags.translations and flags.task != "retrieval":
         raise ValueError(f"{flags.task} takes one data file, and {flags.translations} is a second")
     if "language" in options and not flags.language:
         raise ValueError(f"{flags.task} needs the data's language; pass --language, such as id")
     if flags.plot:
-        if flags.task != "bottleneck" or Path(flags.plot).suffix.lower() not in PLOT_SUFFIXES:
+        if flags.task != "bottleneck" or Path(flags.plot).suffix.lower() not in WITH_METADATA:
             raise ValueError("--plot is for the bottleneck task, and takes a .png, .svg or .pdf file")
         require("matplotlib", "plots")
-        check_writable(flags.plot)
+        check_output(flags.plot, FIGURE, *data_files(flags), *filter(None, [flags.output]))
 
 
 def _settings(flags: Namespace, options: dict[str, object]) -> dict[str, object]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from transformers import BitsAndBytesConfig, set_seed
 
-from acros.cli.training_inputs import GivenFlags, TrainingInputs
+from acros.cli.training_inputs import GivenFlags, TrainingInputs, check_apart
 from acros.loading import read_config
 from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.arguments import LEARNING_RATES
@@ -96,7 +96,7 @@ def _make_trainer(inputs: InductionInputs, args: InductionArguments, given: Give
     if args.preset == "dictionary":
         given.refuse_unused(["sense_intermediate_scale"], "in a dictionary, which has no hidden layer")
     if not inputs.dry_run:
-        check_apart(args.output_dir, inputs.model, inputs.data, inputs.eval_data)
+        check_apart(args, inputs.model, inputs.data, inputs.eval_data)
         checkpoint = args.starting_checkpoint()
         if checkpoint and inputs.init_only:
             raise ValueError("--init_only would replace the run that --resume_from_checkpoint names; give one of them")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from acros.adapters import adapter_base
 from acros.loading import load_model
-from acros_common.cli.options import check_new_folder
 from acros_common.cli.parser import Parser
+from storage_acros import NEW_FOLDER, check_folder, writing_folder
 
 
 def main(argv: Sequence[str]) -> None:
@@ -16,9 +16,10 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--base", help="The model that it was trained on, if that has moved.")
     flags = parser.parse_args(argv)
 
-    check_new_folder(flags.output)
+    check_folder(flags.output, NEW_FOLDER)
     if adapter_base(flags.adapter) is None:
         raise ValueError(f"{flags.adapter} is not an adapter; give the output of `acros adapt --backbone lora`")
     model, _ = load_model(flags.adapter, device="cpu", base=flags.base)
-    model.save_pretrained(flags.output)
+    with writing_folder(flags.output, NEW_FOLDER) as scratch:
+        model.save_pretrained(scratch)
     print(f"saved to {flags.output}")

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from acros.cli.word_flags import add_word_flags
 from acros.loading import load_model
 from acros.senses import compare_senses, senses_table
-from acros.senses.page import senses_page
+from acros.senses.page import SENSES_PAGE, senses_page
 from acros.senses.words import find_word
-from acros_common.atomic import write_text
-from acros_common.cli.options import check_writable, positive
+from acros_common.cli.options import check_output, positive
 from acros_common.cli.parser import Parser
+from storage_acros import write_text
 
 
 def main(argv: Sequence[str]) -> None:
@@ -17,7 +17,7 @@ def main(argv: Sequence[str]) -> None:
     flags = _parser().parse_args(argv)
 
     # Refuse bad input before the model is loaded.
-    check_writable(flags.html)
+    check_output(flags.html, SENSES_PAGE)
     for text in flags.texts:
         find_word(text, flags.word, flags.occurrence)
 
@@ -25,7 +25,7 @@ def main(argv: Sequence[str]) -> None:
     contexts = compare_senses(model, tokenizer, flags.texts, flags.word, flags.occurrence, flags.neighbours)
     print(senses_table(contexts, flags.top))
     if flags.html:
-        write_text(flags.html, senses_page(contexts))
+        write_text(flags.html, senses_page(contexts), SENSES_PAGE)
 
 
 def _parser() -> Parser:

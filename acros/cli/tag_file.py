@@ -4,16 +4,27 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, fields
+from pathlib import Path
 from typing import TextIO
 
 from acros.loading import load_model
-from acros.wsd.tagging import tag_stream
+from acros.wsd.tagging import TaggedWord, tag_stream
 from acros.wsd.wordnet import load_wordnet
-from acros_common.atomic import replacing
-from acros_common.cli.options import add_device_flags, add_file_flags, check_writable, file_options
+from acros_common.cli.options import add_device_flags, add_file_flags, check_output, file_options
 from acros_common.cli.parser import Parser
 from acros_common.data import read_texts
+from storage_acros import Kind, writing_file
+
+
+def _holds_tags(path: Path) -> bool:
+    with path.open("rb") as file:
+        record = json.loads(file.readline())
+    return list(record) == ["text", "words"] and all(list(word) == WORD_FIELDS for word in record["words"])
+
+
+WORD_FIELDS = [field.name for field in fields(TaggedWord)]
+TAGS = Kind("a file of tags", _holds_tags)
 
 
 def main(argv: Sequence[str]) -> None:
@@ -21,7 +32,7 @@ def main(argv: Sequence[str]) -> None:
     flags = _parser().parse_args(argv)
 
     # Refuse bad input before the model is loaded, even if it is on the file's last line.
-    check_writable(flags.output, flags.file)
+    check_output(flags.output, TAGS, flags.file)
     texts = read_texts(flags.file, **file_options(flags))
     print(f"{sum(1 for _ in texts):,} texts in {texts}\n{texts.summary()}", file=sys.stderr)
     wordnet = load_wordnet(flags.wordnet)
@@ -49,5 +60,5 @@ def _opened(path: str | None) -> Iterator[TextIO]:
     if path is None:
         yield sys.stdout
         return
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+    with writing_file(path, TAGS) as scratch, scratch.open("w", encoding="utf-8") as file:
         yield file

@@ -51,9 +51,11 @@ class GivenFlags:
                 raise ValueError(f"--{name} does nothing {when}; drop it")
 
 
-def check_apart(output_dir: str, model: str, *data: str | None) -> None:
-    """Raise a ValueError if a run in `output_dir` would replace its `model`, or write where it reads its `data`."""
-    check_not_read(Path(output_dir, "config.json"), *data)
+def check_apart(args: PathwayArguments, model: str, *data: str | None) -> None:
+    """Raise a ValueError if a new run would replace the `model` that it starts from, or write among its `data`."""
+    folder = Path(args.output_dir)
+    check_not_read(folder / "config.json", *data)
     start = Path(model).expanduser().resolve()
-    if Path(output_dir).resolve() == (start.parent if start.name.startswith("checkpoint-") else start):
-        raise ValueError(f"{output_dir} holds the model that the run starts from; pass another --output_dir")
+    holder = start.parent if start.name.startswith("checkpoint-") else start
+    if folder.resolve() == holder and not args.resume_from_checkpoint:
+        raise ValueError(f"the run would replace its own base, {model}; pass another --output_dir")

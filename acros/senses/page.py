@@ -4,6 +4,7 @@ import html
 from collections.abc import Sequence
 
 from acros.senses.word_senses import WordSenses, senses_html
+from storage_acros import Kind, mentions
 
 PAGE = """<!doctype html>
 <html lang="en">
@@ -17,6 +18,7 @@ PAGE = """<!doctype html>
 </body>
 </html>
 """
+SENSES_PAGE = Kind("a page of senses", lambda path: mentions(path, PAGE.partition("{word}")[0]))
 
 
 def senses_page(contexts: Sequence[WordSenses]) -> str:

@@ -1,27 +1,25 @@
 """A word edit as one `.safetensors` file with a card, in a folder or a Hub repository."""
 
+import functools
 import json
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from huggingface_hub import HfApi, hf_hub_download
 from huggingface_hub.errors import RemoteEntryNotFoundError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+import hub_acros
 from acros.word_edits.spellings import Spelling, TokenEdges
-from acros_common.atomic import replacing, write_text
 from acros_common.cards import render_card
 from acros_common.hub import download_file, is_hub_id
-from saving_acros import CARD_MARK, pushing
+from storage_acros import CARD, Kind, check_version, writing_folder
 
 FORMAT = "acros-word-edit"
 FORMAT_VERSION = 1
 FILE = "word_edit.safetensors"
-CARD = "README.md"
+CARD_SIGN = "# A word edit for"
 
 
 class StoredEdit(NamedTuple):
@@ -34,18 +32,35 @@ class StoredEdit(NamedTuple):
     license: str | None
 
 
-def save(folder: Path, edit: StoredEdit) -> Path:
+def save(folder: Path, edit: StoredEdit, overwrite: bool) -> Path:
     """Write the edit's file and return it. The card is written too, unless the folder has one of something else."""
-    path = folder / FILE
-    _write(path, edit)
-    card = folder / CARD
-    if not card.exists() or all(mark.encode() in card.read_bytes() for mark in (CARD_MARK, FORMAT)):
-        text = render_card("word_edit.md", edit.base_model, edit.license, [FORMAT], meanings=edit.meanings)
-        write_text(card, text)
-    return path
+    with writing_folder(folder, _kind(edit, overwrite)) as scratch:
+        _write(edit, scratch, folder)
+    return folder / FILE
 
 
-def _write(path: Path, edit: StoredEdit) -> None:
+def push(repository: hub_acros.Repository, edit: StoredEdit, overwrite: bool) -> str:
+    """Upload what `save` writes, and return the commit's URL."""
+    write = functools.partial(_write, edit)
+    return hub_acros.push(repository, _kind(edit, overwrite), write, "Add a word edit", reads=[FILE]).commit_url
+
+
+def _kind(edit: StoredEdit, overwrite: bool) -> Kind:
+    """Every edit has one file name, so without `overwrite` it replaces only one that it includes."""
+
+    def is_earlier(path: Path) -> bool:
+        earlier = read(path)
+        return overwrite or (
+            earlier.base_model == edit.base_model and earlier.meanings.items() <= edit.meanings.items()
+        )
+
+    if overwrite:
+        return Kind("a word edit", is_earlier, card_sign=CARD_SIGN)
+    remedy = "give another place, join the two edits with +, or pass overwrite=True"
+    return Kind("a word edit that this one includes", is_earlier, card_sign=CARD_SIGN, remedy=remedy)
+
+
+def _write(edit: StoredEdit, scratch: Path, destination: Path) -> None:
     tensors = {
         "originals": torch.stack([spelling.original for spelling in edit.spellings]),
         "changes": torch.stack([spelling.change for spelling in edit.spellings]),
@@ -58,8 +73,9 @@ def _write(path: Path, edit: StoredEdit) -> None:
         "license": edit.license,
     }
     metadata = {name: json.dumps(value) for name, value in fields.items()}
-    with replacing(path) as scratch:
-        save_file(tensors, scratch, {"format": FORMAT, "format_version": str(FORMAT_VERSION), **metadata})
+    save_file(tensors, scratch / FILE, {"format": FORMAT, "format_version": str(FORMAT_VERSION), **metadata})
+    card = render_card("word_edit.md", edit.base_model, edit.license, [FORMAT], meanings=edit.meanings)
+    (scratch / CARD).write_text(card, encoding="utf-8")
 
 
 def read(path: Path) -> StoredEdit:
@@ -84,23 +100,7 @@ def read(path: Path) -> StoredEdit:
 def _check_format(path: Path, metadata: dict[str, str]) -> None:
     if metadata.get("format") != FORMAT:
         raise ValueError(f"{path} is not a word edit; make one with acros.read_as")
-    version = metadata["format_version"]
-    if int(version) > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format_version={version}, but this code reads up to {FORMAT_VERSION}; upgrade acros-langfir"
-        )
-
-
-def push(repo_id: str, edit: StoredEdit, private: bool | None, token: str | None) -> str:
-    """Upload what `save` writes, and return the commit's URL."""
-    api = HfApi(token=token)
-    with pushing(repo_id, "nothing local has changed"), tempfile.TemporaryDirectory() as folder:
-        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        if CARD in api.list_repo_files(repo_id):
-            shutil.copyfile(hf_hub_download(repo_id, CARD, token=token), Path(folder, CARD))
-        save(Path(folder), edit)
-        commit = api.upload_folder(repo_id=repo_id, folder_path=folder, commit_message="Add a word edit")
-    return commit.commit_url
+    check_version(path, int(metadata["format_version"]), FORMAT_VERSION)
 
 
 def find_file(source: str, **options: Any) -> Path:

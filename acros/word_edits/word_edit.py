@@ -19,6 +19,7 @@ from acros.word_edits import storage
 from acros.word_edits.hooks import editing_words
 from acros.word_edits.spellings import Spelling, TokenEdges
 from acros_common.models.batching import embedded_tokens
+from hub_acros import Repository
 
 SAME_EMBEDDING = 0.9999  # a cosine that rounding to 16 bits stays above
 
@@ -92,13 +93,18 @@ class WordEdit:
             row += (row.float().norm() * spelling.change.to(row.device)).to(row)
         return model
 
-    def save_pretrained(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the edit and a card to `folder`, and return the edit's file. A failed save changes nothing."""
-        return storage.save(Path(folder).expanduser(), self._stored())
+    def save_pretrained(self, folder: str | os.PathLike[str], overwrite: bool = False) -> Path:
+        """Write the edit and a card to `folder`, and return the edit's file. A failed save changes nothing.
 
-    def push_to_hub(self, repo_id: str, private: bool | None = None, token: str | None = None) -> str:
-        """Upload the edit and a card to a Hub repository, and return the commit's URL."""
-        return storage.push(repo_id, self._stored(), private, token)
+        It replaces an earlier edit only if it has all that one's meanings, or with `overwrite`.
+        """
+        return storage.save(Path(folder).expanduser(), self._stored(), overwrite)
+
+    def push_to_hub(
+        self, repo_id: str, private: bool | None = None, token: str | None = None, overwrite: bool = False
+    ) -> str:
+        """Upload what `save_pretrained` writes, under the same rule, and return the commit's URL."""
+        return storage.push(Repository(repo_id, private, token), self._stored(), overwrite)
 
     @classmethod
     def from_pretrained(cls, source: str | os.PathLike[str], **hub_options: Any) -> "WordEdit":

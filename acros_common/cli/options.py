@@ -3,14 +3,16 @@
 import argparse
 import json
 import os
-import tempfile
 from collections.abc import Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, Protocol, TextIO, TypedDict, TypeVar
 
 from acros_common.data import Pairs, Texts, read_parallel
+from acros_common.data.file_lists import files_in
 from acros_common.json_types import JsonObject
 from acros_common.models.precision import DTYPES
+from storage_acros import Kind, check_file
 
 Read = TypeVar("Read", Texts, Pairs)
 TEXT_COLUMN_HELP = "The column that holds the text, by name or by number from 1. In chats, user or assistant."
@@ -94,24 +96,35 @@ def announced(source: Read, file: TextIO | None = None) -> Read:
     return source
 
 
-def check_writable(path: str | None, *inputs: str) -> None:
-    """Raise if a file cannot be written at `path`, or would replace one of `inputs`. Its folder is created.
+def check_output(path: str | os.PathLike[str] | None, kind: Kind, *inputs: str | None) -> None:
+    """Raise if a file of `kind` cannot be written at `path`, or if it is among `inputs`. Call it before the long work.
 
-    Call it first, to fail before the long work rather than after it. A `path` of None passes.
+    The `inputs` are the files, folders and patterns that the command reads. Any argument may be None.
     """
-    if path is None:
-        return
+    if path is not None:
+        check_not_read(path, *inputs)
+        check_file(path, kind)
+
+
+def check_not_read(path: str | os.PathLike[str], *inputs: str | None) -> None:
+    """Raise a ValueError if an output at `path` would replace one of `inputs`, or be read with them the next time."""
     output = Path(path).expanduser()
-    if output.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; give a file name")
-    if any(output.resolve() == Path(source).expanduser().resolve() for source in inputs):
-        raise ValueError(f"{path} is an input, which the output would replace; give another name")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=output.parent).close()
+    for source in filter(None, inputs):
+        if _covers(Path(source).expanduser(), output):
+            raise ValueError(f"{path} is an input, or would be read as part of {source}; give another place")
 
 
-def check_new_folder(path: str) -> None:
-    """Raise unless `path` is an empty folder or nothing yet."""
-    folder = Path(path).expanduser()
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
-        raise FileExistsError(f"{folder} is not empty; give a new folder")
+def _covers(source: Path, output: Path) -> bool:
+    places = (Path(os.path.abspath(output)), output.resolve())
+    if source.exists():
+        is_inside = any(place.is_relative_to(source.resolve()) for place in places) and not source.is_char_device()
+    else:
+        pattern = os.path.abspath(source)
+        is_recursive = "**" in pattern  # Path.match takes that for one level, and fnmatch any star for many.
+        is_inside = any(
+            fnmatch(str(place), pattern.replace(f"**{os.sep}", "*")) if is_recursive else place.match(pattern)
+            for place in places
+        )
+    if is_inside or not output.is_file():
+        return is_inside
+    return any(file.exists() and file.samefile(output) for file in files_in(source) or [source])  # Through a link.

@@ -44,7 +44,6 @@ NEUTRAL_VALUES = {
     "early_stopping": False,
     "min_length": 0,
 }
-PLAIN_GREEDY = {"do_sample": False}  # `generate_rows` turns off the rest.
 
 
 class Generated(NamedTuple):

@@ -10,8 +10,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from acros_common.atomic import replacing, write_text
 from acros_common.json_types import JsonObject
+from storage_acros import OWN_NAME, write_text, writing_file
 
 VERSION = 1  # Raise it when the same settings would give another result.
 
@@ -62,10 +62,10 @@ class Cache:
         if self.folder is None:
             self.in_memory[name] = value
         elif all(isinstance(item, Tensor) for item in value.values()):
-            with replacing(self.folder / f"{name}.safetensors") as scratch:
+            with writing_file(self.folder / f"{name}.safetensors", OWN_NAME) as scratch:
                 save_file(value, scratch)
         else:
-            write_text(self.folder / f"{name}.json", json.dumps(value, ensure_ascii=False))
+            write_text(self.folder / f"{name}.json", json.dumps(value, ensure_ascii=False), OWN_NAME)
 
     def _name(self, key: object) -> str:
         text = json.dumps([VERSION, self.scope, key], sort_keys=True, default=str)

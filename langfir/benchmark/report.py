@@ -6,6 +6,9 @@ from typing import NamedTuple
 from acros_common.cards import as_text
 from acros_common.results import Result
 from langfir.methods.table import OURS, UNSTEERED, WITH_PARALLEL_TEXT
+from storage_acros import Kind, mentions
+
+REPORT = Kind("a benchmark's report", lambda path: mentions(path, "# Language control with", "## Chosen settings"))
 
 
 class FigureStyle(NamedTuple):

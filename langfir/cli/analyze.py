@@ -8,7 +8,7 @@ from langfir import analysis
 from langfir.activations.layers import percentile_layer
 from langfir.analysis.encodings import read_layers
 from langfir.benchmark import Experiment, Grid
-from langfir.cli.experiments import add_experiment_flags, prepare, save_result
+from langfir.cli.experiments import add_experiment_flags, check_result, prepare, save_result
 
 ANALYSES = ("counts", "dominance", "selectivity", "ablation", "sweeps")
 LANGUAGES = ("en", "pt", "de", "pl", "zh")
@@ -22,6 +22,8 @@ def main(argv: Sequence[str]) -> None:
         raise ValueError("the analyses study an SAE's features; give --sae, which `langfir train-sae` can make")
     if not 0 < flags.threshold <= 1:
         raise ValueError(f"--threshold {flags.threshold}; use a share above 0, up to 1")
+    for name in flags.analyses:
+        check_result(flags, name, [flags.data])
     experiments, grid = prepare(flags, [flags.data], scores_text="sweeps" in flags.analyses)
     (with_tuning_languages,) = experiments.values()
     experiment = with_tuning_languages.only(flags.languages)

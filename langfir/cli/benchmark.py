@@ -4,17 +4,22 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from acros_common.atomic import write_text
 from acros_common.cli.parser import Parser
 from langfir.benchmark import LANGUAGES, best_vectors, markdown_report, run_benchmark
-from langfir.benchmark.report import figure_table
-from langfir.cli.experiments import add_experiment_flags, prepare, save_result
+from langfir.benchmark.report import REPORT, figure_table
+from langfir.cli.experiments import add_experiment_flags, check_result, prepare, save_result
 from langfir.methods import METHODS, WITH_SAE
+from langfir.vector.storage import check_room
+from storage_acros import check_file, write_text
 
 
 def main(argv: Sequence[str]) -> None:
     """Run `langfir benchmark` with the arguments `argv`."""
     flags = _parse(argv)
+    check_result(flags, "results", flags.data)
+    check_file(Path(flags.output_dir, "results.md"), REPORT)
+    for language in flags.languages if flags.save_vectors else ():
+        check_room(Path(flags.output_dir, "vectors"), language)
     experiments, grid = prepare(flags, flags.data, scores_text=True)
     first_name, first_experiment = next(iter(experiments.items()))
     if not first_experiment.saes and not flags.methods:
@@ -22,7 +27,7 @@ def main(argv: Sequence[str]) -> None:
 
     result = run_benchmark(experiments, flags.methods, grid, flags.tune_on, flags.languages)
     path = save_result(result, flags, "results")
-    write_text(path.with_suffix(".md"), markdown_report(result))
+    write_text(path.with_suffix(".md"), markdown_report(result), REPORT)
     print(f"ACC x BLEU\n{figure_table(result)}\nsaved {path}, with its tables (.md) and picture (.png)")
 
     if flags.save_vectors:

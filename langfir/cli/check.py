@@ -10,13 +10,14 @@ from acros_common.cli.options import (
     add_device_flags,
     add_file_flags,
     announced,
-    check_writable,
+    check_output,
     file_options,
     json_object,
     positive,
 )
 from acros_common.cli.parser import Parser
 from acros_common.language_id import DEFAULT_IDENTIFIER
+from acros_common.results import RESULT
 from langfir import SteeringVector
 from langfir.checking import check, load_encoder, load_identifier, read_prompts
 from langfir.checking.answering import BATCH_SIZE, MAX_NEW_TOKENS
@@ -30,8 +31,7 @@ def main(argv: Sequence[str]) -> None:
     flags = _parser().parse_args(argv)
     if flags.show < 0:
         raise ValueError(f"--show is {flags.show}; give 0 or more")
-    inputs = [flags.vectors, flags.language_id, flags.prompts]
-    check_writable(flags.output, *filter(None, inputs))
+    check_output(flags.output, RESULT, flags.prompts)
     vector = SteeringVector.from_pretrained(flags.vectors, flags.language)
     model_name = flags.model or hub_model_of(vector)
     all_prompts = announced(read_prompts(flags.prompts, **file_options(flags)), sys.stderr)

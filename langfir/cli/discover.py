@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from acros.loading import load_model
-from acros_common.cli.options import add_device_flags, add_file_flags, announced, file_options, positive
+from acros_common.cli.options import add_device_flags, add_file_flags, announced, check_not_read, file_options, positive
 from acros_common.cli.parser import Parser
 from acros_common.data import read_texts
 from acros_common.languages import language_code
@@ -17,6 +17,7 @@ from langfir.discovery.discovering import DISCOVERY_METHODS, choose_method
 from langfir.discovery.other_languages import Contrast, other_languages
 from langfir.methods.contrast import check_contrast
 from langfir.vector.file_format import file_name
+from langfir.vector.storage import check_room
 
 
 def main(argv: Sequence[str]) -> None:
@@ -45,11 +46,12 @@ def main(argv: Sequence[str]) -> None:
         max_sentences=flags.max_sentences,
         seed=flags.seed,
     )
-    path = vector.save_pretrained(flags.output_dir)
+    _check_output(flags)  # Another run may have finished since.
+    path = vector.save_pretrained(flags.output_dir, flags.overwrite)
     print(f"{vector}\nsaved to {path}")
     if flags.push_to_hub:
         try:
-            url = vector.push_to_hub(flags.push_to_hub)
+            url = vector.push_to_hub(flags.push_to_hub, overwrite=flags.overwrite)
         except OSError as error:  # Discovering again would be refused, since the vector is saved.
             raise OSError(f"{error} with `{push_command(flags.push_to_hub, path)}`") from error
         print(f"pushed: {url}")
@@ -65,6 +67,8 @@ def _contrast(flags: argparse.Namespace) -> Contrast | None:
 
 def _check_inputs(flags: argparse.Namespace, sentences: list[str], contrast: Contrast | None) -> None:
     """Refuse now what `discover` would refuse only once the model had loaded."""
+    if flags.sae_id and not flags.sae:
+        raise ValueError("--sae_id names an SAE within --sae; give that too")
     method = choose_method(
         flags.method, flags.sae, contrast, flags.extend_contrast, flags.layer, flags.scale, flags.relative_scale
     )
@@ -77,8 +81,8 @@ def _check_inputs(flags: argparse.Namespace, sentences: list[str], contrast: Con
 
 def _check_output(flags: argparse.Namespace) -> None:
     path = Path(flags.output_dir, file_name(language_code(flags.language))).expanduser()
-    if path.parent.is_file():
-        raise NotADirectoryError(f"{path.parent} is a file; give a folder")
+    check_not_read(path, flags.data, flags.contrast, *(file for _, file in flags.contrast_language or ()))
+    check_room(path.parent, flags.language)
     if path.exists() and not flags.overwrite:
         refusal = f"{path} exists; give another --output_dir, or --overwrite"
         if flags.push_to_hub:

@@ -3,9 +3,10 @@
 import argparse
 import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
 from acros.loading import load_model
-from acros_common.cli.options import add_device_flags, add_file_flags, announced, file_options, positive
+from acros_common.cli.options import add_device_flags, add_file_flags, announced, check_not_read, file_options, positive
 from acros_common.cli.parser import Parser
 from langfir import SteeringVector
 from langfir.activations.identity import name_of
@@ -29,6 +30,8 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _export_control_vector(vector: SteeringVector, flags: argparse.Namespace) -> None:
+    if flags.prompts or flags.rank != RANK:
+        raise ValueError("--prompts and --rank are for fitting weights; add --format lora or merged, or drop them")
     path = flags.output or f"{vector.language}.gguf"
     if not path.lower().endswith(".gguf"):
         raise ValueError(f"--output {path}; give a name that ends in .gguf")
@@ -39,6 +42,7 @@ def _export_control_vector(vector: SteeringVector, flags: argparse.Namespace) ->
 def _export_weights(vector: SteeringVector, flags: argparse.Namespace) -> None:
     folder = flags.output or f"{vector.language}-{flags.format}"
     check_export(vector, folder)
+    check_not_read(Path(folder, "config.json"), flags.prompts)
     prompts = choose_prompts(announced(read_prompts(flags.prompts, **file_options(flags)))) if flags.prompts else None
     model, tokenizer = load_model(flags.model or hub_model_of(vector), flags.dtype, flags.device)
     if flags.same_model:

@@ -11,7 +11,7 @@ from langfir import SteeringVector
 def main(argv: Sequence[str]) -> None:
     flags = _parser().parse_args(argv)
     vector = SteeringVector.from_pretrained(flags.vectors, flags.language)
-    url = vector.push_to_hub(flags.repo, private=flags.private or None)
+    url = vector.push_to_hub(flags.repo, private=flags.private or None, overwrite=flags.overwrite)
     print(f"pushed: {url}")
 
 
@@ -26,4 +26,5 @@ def _parser() -> Parser:
     parser.add_argument("--vectors", default="vectors", help="A folder of vectors, or one vector's file.")
     parser.add_argument("--language", help="Which of the folder's vectors, if it has several.")
     parser.add_argument("--private", action="store_true", help="Make a new repository private.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace this language's vector for another model.")
     return parser

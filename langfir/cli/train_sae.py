@@ -8,7 +8,7 @@ from pathlib import Path
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.loading import load_model
-from acros_common.cli.options import add_device_flags, add_file_flags, announced, file_options, positive
+from acros_common.cli.options import add_device_flags, add_file_flags, announced, check_not_read, file_options, positive
 from acros_common.cli.parser import Parser
 from acros_common.data import Texts, read_texts
 from acros_common.data.texts import hold_out
@@ -17,7 +17,9 @@ from langfir.activations.store import TARGET, ActivationStore
 from langfir.analysis.sae_quality import RANDOM, sae_quality
 from langfir.sae import ResidualSAE
 from langfir.sae.fitting import ARCHITECTURES
-from langfir.sae.training import DEFAULT_DEPTH, check_output_dir, train_saes
+from langfir.sae.loading import CONFIG_FILE
+from langfir.sae.training import DEFAULT_DEPTH, sae_kind, train_saes
+from storage_acros import check_folder
 
 FEWEST_HELD_OUT = 10  # The paper finds a language's features from as few sentences.
 
@@ -29,7 +31,9 @@ def main(argv: Sequence[str]) -> None:
         raise ValueError("--layer and --layers are both given; give one")
     layer_folders = {layer: Path(flags.output_dir, f"layer_{layer}") for layer in flags.layers or ()}
     for folder in (flags.output_dir, *layer_folders.values()):
-        check_output_dir(folder, flags.overwrite)
+        check_folder(folder, sae_kind(flags.overwrite))
+    for folder in filter(None, (flags.output_dir, flags.cache_dir)):
+        check_not_read(Path(folder, CONFIG_FILE), *flags.data, flags.english)
     training: dict[str, Iterable[str]] = {}
     held_out = {}
     for source in flags.data:

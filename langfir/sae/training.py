@@ -1,8 +1,8 @@
 """Train a small SAE for a model that has none."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
@@ -13,10 +13,10 @@ from langfir.activations.cache import Cache, fingerprint
 from langfir.activations.identity import name_of
 from langfir.activations.layers import find_block, layer_at
 from langfir.sae.fitting import Recipe, fit_sae
-from langfir.sae.loading import CONFIG_FILE, load_sae
+from langfir.sae.loading import CONFIG_FILE, WEIGHTS_FILE, load_sae
 from langfir.sae.residual_sae import ResidualSAE
 from langfir.sae.states import States, balanced_sequences, read_states
-from saving_acros import replacing_files
+from storage_acros import Kind, check_folder, writing_folder
 
 #: One corpus, or a dict of several by any names.
 Corpora = Iterable[str] | dict[str, Iterable[str]]
@@ -110,7 +110,7 @@ def train_saes(
         raise ValueError(f"max_tokens={max_tokens}; use a positive number")
     for layer, folder in output_dirs.items():
         find_block(model, layer)
-        check_output_dir(folder, overwrite)
+        check_folder(folder, sae_kind(overwrite))
 
     corpora = list(texts.values()) if type(texts) is dict else [texts]  # A DatasetDict is one corpus, by its splits.
     own = balanced_sequences(model, tokenizer, [read_texts(corpus) for corpus in corpora], max_tokens)
@@ -125,18 +125,17 @@ def train_saes(
         states = States.joined([own_states.pop(layer), english_states[layer]])
         centre = english_states[layer].tokens.float().mean(0)
         sae = fit_sae(states, centre, recipe, name_of(model), layer)
-        with replacing_files(output_dirs[layer]) as scratch:
+        with writing_folder(output_dirs[layer], sae_kind(overwrite)) as scratch:
             sae.save_inference_model(scratch)
     return [load_sae(folder) for folder in output_dirs.values()]
 
 
-def check_output_dir(output_dir: str | os.PathLike[str], overwrite: bool) -> None:
-    """Raise if `output_dir` is a file, or if it holds an SAE and `overwrite` is false."""
-    folder = Path(output_dir).expanduser()
-    if folder.is_file():
-        raise NotADirectoryError(f"{output_dir} is a file; give a folder")
-    if (folder / CONFIG_FILE).exists() and not overwrite:
-        raise FileExistsError(f"{output_dir} holds an SAE; give another folder, or --overwrite")
+def sae_kind(overwrite: bool) -> Kind:
+    """Return the kind of output that an SAE's folder is. An earlier one is replaced only with `overwrite`."""
+    files = (CONFIG_FILE, WEIGHTS_FILE)
+    if not overwrite:
+        return Kind(parts=files, remedy="give another folder, or if it holds an SAE, --overwrite")
+    return Kind("part of an SAE", lambda path: "d_sae" in json.loads(path.read_bytes()), files[:1], files)
 
 
 def _embedded_english() -> list[Iterable[str]]:

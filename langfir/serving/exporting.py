@@ -9,13 +9,14 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from acros_common.cards import render_card
 from acros_common.extras import require
 from acros_common.models.checks import require_head
+from hub_acros import public_settings
 from langfir.activations.identity import name_of
 from langfir.activations.layers import width_of
 from langfir.serving.fidelity import Fidelity
 from langfir.serving.fitting import RANK, FittedAdapter, Prompts, fit_adapter
 from langfir.serving.gguf_adapter import GgufModel
 from langfir.vector import SteeringVector
-from saving_acros import replacing_files
+from storage_acros import CARD, NEW_FOLDER, check_folder, writing_folder
 
 LINEAR_OPERATORS = ("add", "clamp")
 GGUF_ADAPTER = "adapter.gguf"
@@ -53,7 +54,7 @@ def export_lora(
 
     config = peft.LoraConfig(
         task_type="CAUSAL_LM",
-        base_model_name_or_path=model.config.name_or_path or None,
+        base_model_name_or_path=public_settings(model.config.name_or_path) or None,
         r=rank,
         lora_alpha=rank,  # The factors are added as they are.
         target_modules=[factors.outlet.name for factors in adapter.factors],
@@ -64,7 +65,7 @@ def export_lora(
     for outlet, down, up in adapter.factors:
         tensors[f"base_model.model.{outlet.name}.lora_A.weight"] = down.cpu()
         tensors[f"base_model.model.{outlet.name}.lora_B.weight"] = up.cpu()
-    with replacing_files(folder) as scratch:
+    with writing_folder(folder, NEW_FOLDER) as scratch:
         config.save_pretrained(scratch)
         save_file(tensors, scratch / "adapter_model.safetensors", {"format": "pt"})
         if gguf_base is not None:
@@ -97,7 +98,7 @@ def export_merged(
     adapter = fit_adapter(model, tokenizer, vector, prompts, rank, strength, progress)
 
     changed = {f"{factors.outlet.name}.weight": factors.merged_weight() for factors in adapter.factors}
-    with replacing_files(folder) as scratch:
+    with writing_folder(folder, NEW_FOLDER) as scratch:
         model.save_pretrained(scratch, state_dict=model.state_dict() | changed)
         tokenizer.save_pretrained(scratch)
         _write_card(scratch, "transformers", vector, adapter, strength)
@@ -111,12 +112,7 @@ def check_export(vector: SteeringVector, folder: str | os.PathLike[str]) -> None
             f"weights cannot hold the operator {vector.operator!r} of this {vector.method} vector; "
             "export a clamp, or a vector that adds"
         )
-    path = Path(folder).expanduser()
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise FileExistsError(f"{path} already holds something, which an export never overwrites; give a new folder")
-    nearest = next(parent for parent in (path, *path.absolute().parents) if parent.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise PermissionError(f"cannot write {path}, since {nearest} is no folder that you can write in")
+    check_folder(folder, NEW_FOLDER)
 
 
 def _check_model(model: PreTrainedModel, vector: SteeringVector, rank: int) -> None:
@@ -148,4 +144,4 @@ def _write_card(folder: Path, library: str, vector: SteeringVector, adapter: Fit
         positions=adapter.positions,
         fidelity=adapter.fidelity,
     )
-    (folder / "README.md").write_text(card, encoding="utf-8")
+    (folder / CARD).write_text(card, encoding="utf-8")

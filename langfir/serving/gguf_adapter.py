@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 from acros_common.extras import require
 from langfir.activations.layers import find_blocks, width_of
 from langfir.serving.factors import Factors
+from langfir.vector.export import finish_gguf
 
 OUTLET = "blk.{layer}.ffn_down.weight"  # llama.cpp's name for a dense MLP's last map, in every family
 
@@ -41,13 +42,10 @@ class GgufModel:
         writer.add_type("adapter")
         writer.add_string("adapter.type", "lora")
         writer.add_float32("adapter.lora.alpha", len(adapter[0].down))
+        tensors = {}
         for outlet, down, up in adapter:
             name = OUTLET.format(layer=outlet.layer)
             if self.shapes[name][0] != down.shape[1]:
                 raise ValueError(f"{name} of {self.path} is not the model's {outlet.name}; give the same model's file")
-            writer.add_tensor(f"{name}.lora_a", down.cpu().numpy())
-            writer.add_tensor(f"{name}.lora_b", up.cpu().numpy())
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
+            tensors |= {f"{name}.lora_a": down, f"{name}.lora_b": up}
+        finish_gguf(writer, tensors)

@@ -14,7 +14,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.models.batching import check_lengths, pad
-from acros_common.models.generation import PLAIN_GREEDY, generate_rows
+from acros_common.models.generation import generate_rows
 from acros_common.models.tokenizing import encode_texts
 from langfir.activations.layers import changing_output, find_blocks
 from langfir.vector import SteeringVector
@@ -89,7 +89,7 @@ def write_transcripts(
     turns = itertools.cycle([vector] * (UNSTEERED_EVERY - 1) + [None])
     vectors = [*itertools.islice(turns, len(prompts) - held_out), *[vector] * held_out]
     steered = functools.partial(generate, model, vectors, positions=positions, strength=strength)
-    rows = generate_rows(model, tokenizer, prompts, generate=steered, max_new_tokens=ANSWER_TOKENS, **PLAIN_GREEDY)
+    rows = generate_rows(model, tokenizer, prompts, generate=steered, max_new_tokens=ANSWER_TOKENS)
     transcripts = [Transcript(prompt, row.tokens) for prompt, row in zip(prompts, rows, strict=True)]
     return transcripts[:-held_out], transcripts[-held_out:]
 

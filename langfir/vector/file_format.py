@@ -8,8 +8,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from acros_common.atomic import replacing
 from acros_common.json_types import JsonObject
+from storage_acros import check_version
 
 FORMAT_VERSION = 3
 # The oldest version that knows each operator. An earlier release must refuse the others, rather than add them.
@@ -34,8 +34,7 @@ def write(path: Path, fields: JsonObject) -> None:
             tensors[name] = value
         elif value is not None:
             metadata[name] = value if name in PLAIN_KEYS else json.dumps(value)
-    with replacing(path) as scratch:
-        save_file(tensors, scratch, metadata)
+    save_file(tensors, path, metadata)
 
 
 def read(path: Path) -> JsonObject:
@@ -57,8 +56,4 @@ def read(path: Path) -> JsonObject:
 def _check_format(path: Path, metadata: dict[str, str]) -> None:
     if metadata.get("format") != "langfir":
         raise ValueError(f"{path} is not a LangFIR steering vector; make one with `langfir discover`")
-    version = metadata["format_version"]
-    if int(version) > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format_version={version}, but this code reads up to {FORMAT_VERSION}; upgrade acros-langfir"
-        )
+    check_version(path, int(metadata["format_version"]), FORMAT_VERSION)

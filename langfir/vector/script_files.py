@@ -9,23 +9,30 @@ from pathlib import Path
 
 from langcodes import Language
 
-from acros_common.atomic import write_text
 from acros_common.languages import language_code, script_code
 from langfir.vector.custom_generate import SCRIPT, SPELLINGS
 
 SCRIPT_MARK = "# Written anew on each save. Remove this line to keep your own edits."
 
 
-def write_script(folder: Path, languages: Iterable[str]) -> bool:
-    """Write the script and its languages' spellings, unless the script is someone's own. Return whether it wrote."""
+def has_own_script(folder: Path) -> bool:
+    """Return whether `folder` holds a script that is written anew on each save."""
     script = folder / SCRIPT
-    if script.exists() and SCRIPT_MARK.encode() not in script.read_bytes():
-        return False
+    return script.is_file() and SCRIPT_MARK.encode() in script.read_bytes()
+
+
+def has_room_for_script(folder: Path) -> bool:
+    """Return whether the script would replace nothing of someone's own."""
+    return has_own_script(folder) or not any((folder / name).exists() for name in (SCRIPT, SPELLINGS))
+
+
+def write_script(folder: Path, languages: Iterable[str]) -> None:
+    """Write the script and its languages' spellings."""
     source = resources.files("langfir.vector").joinpath("custom_generate.py").read_text(encoding="utf-8")
-    write_text(script, f"{SCRIPT_MARK}\n{source}")
     spellings = {spelling: language for language in languages for spelling in _spellings(language)}
-    write_text(folder / SPELLINGS, json.dumps(spellings, indent=2, sort_keys=True) + "\n")
-    return True
+    (folder / SCRIPT).parent.mkdir()
+    (folder / SCRIPT).write_text(f"{SCRIPT_MARK}\n{source}", encoding="utf-8")
+    (folder / SPELLINGS).write_text(json.dumps(spellings, indent=2, sort_keys=True) + "\n", encoding="utf-8")
 
 
 def _spellings(code: str) -> list[str]:

@@ -20,6 +20,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
+from hub_acros import Repository
 from langfir.activations.identity import name_of
 from langfir.activations.layers import find_block, find_blocks, width_of
 from langfir.vector import file_format, storage
@@ -218,13 +219,18 @@ class SteeringVector:
             values = values * (scores > 0).any(-1, keepdim=True)
         return hidden.add(values, alpha=strength)
 
-    def save_pretrained(self, folder: str | os.PathLike[str]) -> Path:
-        """Write `<language>.safetensors`, and a card for all the folder's languages. Return the file."""
-        return storage.save(Path(folder).expanduser(), self._stored_fields())
+    def save_pretrained(self, folder: str | os.PathLike[str], overwrite: bool = False) -> Path:
+        """Write `<language>.safetensors`, and a card for all the folder's languages. Return the file.
 
-    def push_to_hub(self, repo_id: str, private: bool | None = None, token: str | None = None) -> str:
-        """Add this language to a Hub repository, keeping the others. Return the commit's URL."""
-        return storage.push(repo_id, self._stored_fields(), private, token)
+        It replaces an earlier vector of this language and model, and with `overwrite`, one for any model.
+        """
+        return storage.save(Path(folder).expanduser(), self._stored_fields(), overwrite)
+
+    def push_to_hub(
+        self, repo_id: str, private: bool | None = None, token: str | None = None, overwrite: bool = False
+    ) -> str:
+        """Add this language to a Hub repository, as `save_pretrained` adds it to a folder. Return the commit's URL."""
+        return storage.push(Repository(repo_id, private, token), self._stored_fields(), overwrite)
 
     @classmethod
     def from_pretrained(

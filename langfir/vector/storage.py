@@ -1,85 +1,72 @@
 """Folders and Hub repositories of vectors: one file a language, a card that lists them, and a script that steers."""
 
-import shutil
-import tempfile
+import functools
 from collections.abc import Iterable
 from contextlib import suppress
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import CommitOperationAdd, HfApi
-from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
+from huggingface_hub.errors import RemoteEntryNotFoundError
 
-from acros_common.atomic import write_text
+import hub_acros
 from acros_common.cards import render_card
 from acros_common.hub import cache_folder, download_file, hub_options, is_hub_id, repo_files
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
 from langfir.vector import file_format
-from langfir.vector.custom_generate import SCRIPT, SPELLINGS
+from langfir.vector.custom_generate import SCRIPT
 from langfir.vector.file_format import VECTOR_NAME, file_name
-from langfir.vector.script_files import write_script
-from saving_acros import CARD_MARK, pushing
+from langfir.vector.script_files import has_own_script, has_room_for_script, write_script
+from storage_acros import CARD, Kind, check_folder, writing_folder
 
-CARD = "README.md"
-PUSH_ATTEMPTS = 30  # Each lost race is another's finished push, so this many can push at once.
-LOST_RACE = (HTTPStatus.CONFLICT, HTTPStatus.PRECONDITION_FAILED)
+VECTOR_FILES = ("??.safetensors", "???.safetensors", "??-*.safetensors", "???-*.safetensors")
 
 
-def save(folder: Path, fields: JsonObject) -> Path:
+def _kind(base_model: str | None) -> Kind:
+    """A vector replaces an earlier one of its language that is for `base_model`, or with None, for any model."""
+
+    def is_earlier(path: Path) -> bool:
+        if path.suffix != ".safetensors":
+            return has_own_script(path.parents[1])
+        earlier_model = file_format.read(path).get("base_model")
+        return base_model is None or earlier_model in (None, base_model)
+
+    if base_model is None:
+        return Kind("a steering vector", is_earlier, card_sign="# Language steering vectors")
+    remedy = "give another place. To replace another model's vector, pass overwrite=True, or --overwrite"
+    return Kind(
+        f"a steering vector for {base_model}", is_earlier, card_sign="# Language steering vectors", remedy=remedy
+    )
+
+
+def check_room(folder: Path, language: str) -> None:
+    """Raise unless a vector for `language` can be saved to `folder`, perhaps in place of another."""
+    check_folder(folder, _kind(None), [file_name(language_code(language))])
+
+
+def save(folder: Path, fields: JsonObject, overwrite: bool) -> Path:
     """Add a vector's file to `folder`, rewrite the card and script unless they are someone's own, and return it."""
-    path = folder / file_name(fields["language"])
-    file_format.write(path, fields)
-    # Whoever writes the card last looks again afterwards, so saves at once need no lock, and leave none behind.
-    described = None
-    while described != _vector_versions(folder):
-        described = _vector_versions(folder)
-        _describe(folder)
-    return path
+    with writing_folder(folder, _kind(None if overwrite else fields["base_model"])) as scratch:
+        _write(fields, scratch, folder)
+    return folder / file_name(fields["language"])
 
 
-def _vector_versions(folder: Path) -> dict[str, tuple[int, int]]:
-    """Return, for each vector's file, what changes when it is replaced."""
-    statuses = {path.name: path.stat() for path in folder.iterdir() if VECTOR_NAME.fullmatch(path.name)}
-    return {name: (status.st_ino, status.st_mtime_ns) for name, status in statuses.items()}
-
-
-def _describe(folder: Path) -> None:
-    vectors = _vectors_in(folder)
-    has_script = write_script(folder, [vector["language"] for vector in vectors])
-    card = folder / CARD
-    if not card.exists() or CARD_MARK.encode() in card.read_bytes():
-        write_text(card, _card(vectors, has_script))
-
-
-def push(repo_id: str, fields: JsonObject, private: bool | None, token: str | None) -> str:
+def push(repository: hub_acros.Repository, fields: JsonObject, overwrite: bool) -> str:
     """Add a vector's file to a Hub repository, with a card for all its languages, and return the commit's URL."""
-    api = HfApi(token=token)
-    with pushing(repo_id, "nothing local has changed"):
-        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        for _ in range(PUSH_ATTEMPTS - 1):
-            try:
-                return _commit_on_newest(api, repo_id, fields)
-            except HfHubHTTPError as error:
-                if error.response.status_code not in LOST_RACE:
-                    raise
-        return _commit_on_newest(api, repo_id, fields)
+    kind = _kind(None if overwrite else fields["base_model"])
+    message = f"Add the {fields['language']} steering vector"
+    write = functools.partial(_write, fields)
+    return hub_acros.push(repository, kind, write, message, reads=(SCRIPT, *VECTOR_FILES)).commit_url
 
 
-def _commit_on_newest(api: HfApi, repo_id: str, fields: JsonObject) -> str:
-    """The Hub refuses the commit if another came between, whose language this card would lack."""
-    parent = api.model_info(repo_id)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        for name in (file.rfilename for file in parent.siblings or ()):
-            if name in (CARD, SCRIPT) or VECTOR_NAME.fullmatch(name):
-                (folder / name).parent.mkdir(exist_ok=True)
-                shutil.copyfile(api.hf_hub_download(repo_id, name, revision=parent.sha), folder / name)
-        names = (save(folder, fields).name, CARD, SCRIPT, SPELLINGS)
-        additions = [CommitOperationAdd(name, folder / name) for name in names if (folder / name).exists()]
-        message = f"Add the {fields['language']} steering vector"
-        return api.create_commit(repo_id, additions, commit_message=message, parent_commit=parent.sha).commit_url
+def _write(fields: JsonObject, scratch: Path, destination: Path) -> None:
+    file_format.write(scratch / file_name(fields["language"]), fields)
+    by_file = _vectors_in(destination) | _vectors_in(scratch)
+    vectors = [by_file[name] for name in sorted(by_file)]
+    has_script = has_room_for_script(destination)
+    if has_script:
+        write_script(scratch, [vector["language"] for vector in vectors])
+    (scratch / CARD).write_text(_card(vectors, has_script), encoding="utf-8")
 
 
 def find_file(source: str, language: str | None, **options: Any) -> Path:
@@ -123,12 +110,12 @@ def _choose(source: str, wanted: str | None, files: Iterable[str]) -> str:
     return wanted or names[0]
 
 
-def _vectors_in(folder: Path) -> list[JsonObject]:
-    vectors = []
-    for path in sorted(folder.iterdir()):
+def _vectors_in(folder: Path) -> dict[str, JsonObject]:
+    vectors = {}
+    for path in folder.iterdir():
         if VECTOR_NAME.fullmatch(path.name):
-            with suppress(ValueError):  # Someone else's file is no reason to lose a save.
-                vectors.append(file_format.read(path))
+            with suppress(ValueError, OSError):  # Someone else's file is no reason to lose a save.
+                vectors[path.name] = file_format.read(path)
     return vectors
 
 

@@ -7,8 +7,16 @@ import pytest
 
 from support.paths import ROOT
 
-LIBRARIES = {"torch", "transformers", "huggingface_hub", "safetensors"}
-SIBLINGS = {"backbone_acros", "cache_acros", "configuration_acros", "origin_acros", "saving_acros"}
+LIBRARIES = {"torch", "transformers", "huggingface_hub", "safetensors", "filelock"}
+SIBLINGS = {
+    "hub_acros",
+    "storage_acros",
+    "backbone_acros",
+    "cache_acros",
+    "configuration_acros",
+    "origin_acros",
+    "saving_acros",
+}
 
 
 def packages_imported_by(module):

@@ -12,11 +12,11 @@ from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
 
 from acros import AcrosForCausalLM
-from saving_acros import license_in
+from saving_acros import CODE_FILES, license_in
 from support.paths import FIXTURES
 from support.tiny import FAMILIES, random_ids, tiny_acros, with_open_gate
 
-MODULES = ["modeling_acros", "configuration_acros", "backbone_acros", "cache_acros", "origin_acros", "saving_acros"]
+MODULES = [name.removesuffix(".py") for name in CODE_FILES]
 DATA_FILES = {"config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
 FILES = {"README.md"} | DATA_FILES | {f"{module}.py" for module in MODULES}
 

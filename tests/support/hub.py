@@ -83,7 +83,9 @@ class Handler(BaseHTTPRequestHandler):
         with hub.lock:
             if header["value"].get("parentCommit") not in (None, hub.commit_of(repo)):
                 return self.reply({"error": "A commit has happened since. Please refresh and try again."}, 412)
-            hub.repos[repo] = hub.repos[repo] | {file["path"]: base64.b64decode(file["content"]) for file in added}
+            deleted = {line["value"]["path"] for line in lines if line["key"] == "deletedFile"}
+            kept = {name: content for name, content in hub.repos[repo].items() if name not in deleted}
+            hub.repos[repo] = kept | {file["path"]: base64.b64decode(file["content"]) for file in added}
             commit = hub.commit_of(repo)
         return self.reply({"commitOid": commit, "commitUrl": f"{hub.url}/{repo}/commit/{commit}"})
 

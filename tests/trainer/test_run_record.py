@@ -174,5 +174,5 @@ def test_a_version_1_record_opens_and_a_newer_one_is_refused(killed, tmp_path):
     assert record.fingerprints["training data"] == read_record(killed / "checkpoint-2").fingerprints["training data"]
     shutil.copytree(killed, tmp_path, dirs_exist_ok=True)
     (tmp_path / "checkpoint-2" / RECORD_FILE).write_text('{"format_version": 2}')
-    with pytest.raises(ValueError, match="newer release"):
+    with pytest.raises(ValueError, match="upgrade acros-langfir"):
         trained_weights(tmp_path, **RESUME)

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from saving_acros import SCRATCH_PREFIX
+from storage_acros import SCRATCH_PREFIX
 
 
 class StateCache:
@@ -34,7 +34,6 @@ class StateCache:
         lengths = inputs["attention_mask"].sum(1).tolist()
         for file, row, length in zip(self._files(inputs), states.detach(), lengths, strict=True):
             if not file.exists():
-                file.parent.mkdir(exist_ok=True)  # A push clears scratch folders away.
                 save_file({"states": row[:length].contiguous()}, file)
 
     def _files(self, inputs: dict[str, Tensor]) -> list[Path]:

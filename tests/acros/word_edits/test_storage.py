@@ -71,3 +71,15 @@ def test_a_format_1_edit_still_gives_its_logits():
     with WordEdit.from_pretrained(FIXTURES / "word-edit-v1").apply(model):
         logits = model(torch.tensor(expected["input_ids"])).logits
     assert_close(logits[0, -1, :20], torch.tensor(expected["logits"]))
+
+
+def test_an_edit_replaces_only_one_that_it_includes(loaded, edit, tmp_path, hub):
+    other = acros.read_as(*loaded, "river", "a stream")
+    for keep, place in ((WordEdit.save_pretrained, tmp_path), (WordEdit.push_to_hub, "me/two-edits")):
+        keep(edit, place)
+        with pytest.raises(FileExistsError, match="overwrite=True"):
+            keep(other, place)
+        keep(edit + other, place)
+        assert set(WordEdit.from_pretrained(place).meanings) == {"water", "river"}
+        keep(other, place, overwrite=True)
+        assert set(WordEdit.from_pretrained(place).meanings) == {"river"}

@@ -1,11 +1,11 @@
 import shutil
 
 import pytest
-import torch
 
 from acros_common.results import Result
 from langfir.cli import main
 from support.cli import printed, refusal
+from support.judges import write_encoder
 from support.tiny import tiny_vector
 
 
@@ -20,11 +20,7 @@ def command(backbone_folder, tmp_path, monkeypatch):
 
 
 def test_a_check_is_printed_and_stored(command, tokenizer, language_id, capsys):
-    from sentence_transformers import SentenceTransformer
-    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
-
-    embedding = StaticEmbedding(tokenizer.backend_tokenizer, torch.eye(len(tokenizer)))
-    SentenceTransformer(modules=[embedding], device="cpu").save("encoder", create_model_card=False)
+    write_encoder("encoder", tokenizer)
     judges = ["--language_id", language_id, "--similarity_model", "encoder"]
     sizes = ["--limit", 2, "--show", 1, "--max_new_tokens", 4]
     text = printed(main, capsys, *command, *judges, *sizes, "--system", "Deutsch!", "--output", "check.json")

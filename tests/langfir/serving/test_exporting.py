@@ -116,7 +116,7 @@ def test_the_command_writes_what_loads_without_this_package_and_overwrites_nothi
     replace(VECTOR, base_model="me/renamed").save_pretrained(tmp_path)
     (tmp_path / "prompts.csv").write_text('id,prompt\n1,"Why, and how?"\n', encoding="utf-8")
     command = ["export", "--format", "lora", "--vectors", tmp_path, "--model", backbone_folder, "--output"]
-    assert "already holds something" in refusal(main, capsys, *command, tmp_path)
+    assert "not empty" in refusal(main, capsys, *command, tmp_path)
     assert "no folder" in refusal(main, capsys, *command, tmp_path / "prompts.csv" / "de")
     assert "--same_model" in refusal(main, capsys, *command, tmp_path / "de")
     options = ["--same_model", "--prompts", tmp_path / "prompts.csv"]
