@@ -35,9 +35,6 @@ EXTRAS = {
     "test": [*ALL, "pytest", "pytest-xdist", "hypothesis", "openpyxl", "playwright", "transformers[serving]", "trl"],
     "lint": ["ruff", "mypy", "import-linter>=2.18", "types-regex", "types-tqdm"],
     "docs": ["mkdocs<2", "mkdocs-material", "mkdocstrings[python]"],
-    # Their names in release 0.1.0.
-    "benchmark": FEATURES["experiments"],
-    "benchmarks": FEATURES["timing"],
 }
 
 setup(
@@ -87,5 +84,10 @@ setup(
         "tqdm",
     ],
     extras_require=EXTRAS,
-    entry_points={"console_scripts": ["acros = acros.cli:main", "langfir = langfir.cli:main"]},
+    entry_points={
+        "console_scripts": [
+            "acros = acros_common.cli.programs:ACROS.run",
+            "langfir = acros_common.cli.programs:LANGFIR.run",
+        ]
+    },
 )

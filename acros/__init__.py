@@ -2,32 +2,27 @@
 
 from pathlib import Path
 
-from acros.cli import PROGRAM
-from acros.old_paths import OLD_PATHS
-from acros_common.aliases import keep_old_paths
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from acros import results as results
+from acros import samples as samples
+from acros.card import render_model_card
+from acros.dictionary import build_dictionary
+from acros.loading import load_model
+from acros.senses import compare_senses, inspect_senses
+from acros.steering import SenseEdit, choose_edit, generate
+from acros.word_edits import WordEdit, read_as
+from acros.wsd import disambiguate, tag_senses
+from acros_common.data import read_parallel, read_texts
+from configuration_acros import AcrosConfig
+from modeling_acros import AcrosForCausalLM, AcrosOutput
 
 if not Path(__path__[0], "trainer", "__init__.py").exists():  # In a clone, that folder lies beside this one.
     __path__.append(str(Path(__path__[0]).parent))
 
-keep_old_paths(__name__, OLD_PATHS)
-
-if not PROGRAM.started_without_a_command():  # `acros --help` does not wait for torch.
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    from acros.card import render_model_card
-    from acros.dictionary import build_dictionary
-    from acros.loading import load_model
-    from acros.senses import compare_senses, inspect_senses
-    from acros.steering import SenseEdit, choose_edit, generate
-    from acros.word_edits import WordEdit, read_as
-    from acros.wsd import disambiguate, tag_senses
-    from acros_common.data import read_parallel, read_texts
-    from configuration_acros import AcrosConfig
-    from modeling_acros import AcrosForCausalLM, AcrosOutput
-
-    AutoConfig.register(AcrosConfig.model_type, AcrosConfig, exist_ok=True)
-    AutoModelForCausalLM.register(AcrosConfig, AcrosForCausalLM, exist_ok=True)
-    AcrosForCausalLM.render_card = render_model_card
+AutoConfig.register(AcrosConfig.model_type, AcrosConfig, exist_ok=True)
+AutoModelForCausalLM.register(AcrosConfig, AcrosForCausalLM, exist_ok=True)
+AcrosForCausalLM.render_card = render_model_card
 
 __all__ = [
     "AcrosConfig",

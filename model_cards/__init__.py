@@ -1,1 +1,1 @@
-"""Card templates (Jinja), installed as `acros.model_cards`."""
+"""Card templates (Jinja), installed as `acros_common.model_cards`."""

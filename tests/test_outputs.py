@@ -20,6 +20,7 @@ import acros.cli
 import langfir
 import langfir.cli
 from acros_common.cli.options import check_not_read
+from acros_common.cli.programs import ACROS, LANGFIR
 from acros_common.results import Result
 from acros_common.samples import sample_path
 from langfir.vector.export import export_gguf
@@ -56,7 +57,7 @@ WRITERS = [
     "langfir analyze --analyses counts --sae {sae} " + SMALL,
 ]
 WRITE_NO_FILE = {"acros": {"push", "steer", "compare", "average"}, "langfir": {"push", "generate"}}
-PROGRAMS = {"acros": acros.cli, "langfir": langfir.cli}
+PROGRAMS = {"acros": ACROS, "langfir": LANGFIR}
 FOREIGN = [b"my notes", b'{"model_type": "llama", "text": "a"}\n', save({"weight": torch.ones(2)}), b"\x89PNG\xff\0"]
 
 
@@ -82,7 +83,7 @@ def exit_code(line, inputs, folder):
     program, *words = line.split()
     argv = [f"{folder}/{word}" if word.split("/")[0] == "out" else word.format(**inputs) for word in words]
     try:
-        return PROGRAMS[program].main(argv)
+        return PROGRAMS[program].run(argv)
     except SystemExit as stop:
         return stop.code
 
@@ -90,7 +91,7 @@ def exit_code(line, inputs, folder):
 def test_every_command_is_known_to_write_or_not():
     for name, program in PROGRAMS.items():
         writers = {line.split()[1] for line in WRITERS if line.startswith(name)}
-        assert writers | WRITE_NO_FILE[name] == set(program.COMMANDS)
+        assert writers | WRITE_NO_FILE[name] == set(program.commands)
 
 
 @pytest.mark.parametrize("line", WRITERS, ids=lambda line: "-".join(line.split()[:2]))

@@ -9,9 +9,9 @@ from acros_common.results import Result
 from langfir.analysis.points import Point, as_result
 from langfir.benchmark.experiment import Experiment
 from langfir.benchmark.grid import GRIDS, Grid
-from langfir.benchmark.metrics import FIGURES, Score
 from langfir.benchmark.tuning import tune, tuning_languages
 from langfir.methods import Setting
+from langfir.metrics import FIGURES, Score
 
 #: The values to try for each factor, which is a field of `Setting`. The layers and scales are the grid's.
 SWEEPS: dict[str, Sequence[float]] = {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from acros_common.data.pairs import Pair
 from acros_common.languages import language_code
 from langfir.benchmark.layouts import DataSet
-from langfir.benchmark.metrics import UNSPACED_TOKENIZERS
+from langfir.metrics import UNSPACED_TOKENIZERS
 
 LANGUAGES = ("es", "fr", "de", "it", "id", "pt", "vi", "pl", "cs", "tr", "zh", "nl")
 MIN_CHARACTERS = 30

@@ -23,7 +23,7 @@ from acros_common.models.tokenizing import encode_texts
 from backbone_acros import CACHE_NAME
 from langfir.activations.residuals import evaluating
 from langfir.benchmark.clamps import past_first_tokens
-from langfir.benchmark.metrics import first_line
+from langfir.metrics import first_line
 from langfir.vector.generation import generate
 from langfir.vector.steering_vector import SteeringVector
 

@@ -22,11 +22,11 @@ from langfir.activations.tokens import tokenize
 from langfir.benchmark.clamps import clamp_vector
 from langfir.benchmark.corpora import Splits
 from langfir.benchmark.decoding import translate
-from langfir.benchmark.metrics import Score, score
 from langfir.benchmark.prompts import DEFAULT_PROMPT, NAMING_PROMPT, PAPER_PROMPT, SOURCE_FIELD, prompt_template
 from langfir.methods import UNSTEERED, WITH_SAE, Setting, vector_from
 from langfir.methods.equations import NoDirection
 from langfir.methods.table import CLAMP
+from langfir.metrics import Score, score
 from langfir.sae import LayerSAEs
 from langfir.vector.steering_vector import SteeringVector
 

@@ -5,7 +5,7 @@ import datasets
 import evaluate
 
 from acros_common.language_id import DEFAULT_IDENTIFIER, LanguageIdentifier
-from langfir.benchmark.metrics import score
+from langfir.metrics import score
 
 INPUTS = """
 Args:

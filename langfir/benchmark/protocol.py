@@ -12,9 +12,9 @@ from acros_common.languages import language_code
 from acros_common.results import Result
 from langfir.benchmark.experiment import Cell, Experiment
 from langfir.benchmark.grid import GRIDS, Grid
-from langfir.benchmark.metrics import Score
 from langfir.benchmark.tuning import tune, tuning_languages
 from langfir.methods import METHODS, WITH_SAE, Setting
+from langfir.metrics import Score
 
 REFERENCE_METHOD = "diffmean"  # The paper's strongest baseline.
 FAR_SHORTER = 0.3  # of a reference's characters

@@ -8,8 +8,8 @@ from acros_common.languages import language_code
 from acros_common.results import Result
 from langfir.activations.identity import identity_of
 from langfir.benchmark.experiment import Experiment
-from langfir.benchmark.metrics import Score
 from langfir.methods import UNSTEERED, Setting
+from langfir.metrics import Score
 from langfir.vector.steering_vector import SteeringVector
 
 TUNING_LANGUAGES = ("zh", "es", "fr", "de")

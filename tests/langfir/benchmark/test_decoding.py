@@ -2,7 +2,7 @@ import pytest
 
 import langfir
 from langfir.benchmark import decoding
-from langfir.benchmark.metrics import first_line
+from langfir.metrics import first_line
 from support.tiny import sentences, tiny_acros, tiny_backbone, tiny_clamp, tiny_vector
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from sacrebleu import BLEU
 
 #: For `evaluate.load`.
-EVALUATE_MODULE = str(Path(__file__).with_name("language_control.py"))
+EVALUATE_MODULE = str(Path(__file__).parent / "benchmark" / "language_control.py")
 FIGURES = ("acc", "bleu", "acc_x_bleu", "repetition")
 #: sacrebleu's tokenizers for languages that put no spaces between words. Its default would make a sentence one token.
 UNSPACED_TOKENIZERS = {

@@ -3,7 +3,7 @@ import pytest
 import sacrebleu
 
 from acros_common.language_id import LanguageIdentifier
-from langfir.benchmark.metrics import EVALUATE_MODULE, Score, score
+from langfir.metrics import EVALUATE_MODULE, Score, score
 from support.tiny import sentences
 
 GERMAN = sentences("de", 8)
