@@ -4,7 +4,7 @@ from typing import cast
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros_common.models.checks import require_head
+from acros_common.models.batching import require_head
 from modeling_acros import DictionarySenseNetwork, SenseNetwork, SensePathway
 
 

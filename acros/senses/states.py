@@ -12,8 +12,7 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedModel
 
 from acros.senses.checks import has_senses
-from acros_common.models.batching import TOKENS_A_BATCH, check_lengths, pad, similar_lengths
-from acros_common.models.checks import require_head
+from acros_common.models.batching import TOKENS_A_BATCH, check_lengths, pad, require_head, similar_lengths
 from backbone_acros import head_input
 from modeling_acros import AcrosOutput
 

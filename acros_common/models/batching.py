@@ -1,4 +1,4 @@
-"""Batches of token sequences, for reading and for generating.
+"""Batches of token sequences, and checks that a model can read them and predict from them.
 
 Shapes: B batch, T tokens.
 """
@@ -61,3 +61,9 @@ def check_lengths(model: PreTrainedModel, sequences: Sequence[Sequence[int]], ne
     limit = context_length(model)
     if limit and longest > limit:
         raise ValueError(f"a text needs {longest:,} tokens, and this model reads at most {limit:,}; shorten it")
+
+
+def require_head(model: PreTrainedModel) -> None:
+    """Raise a ValueError if `model` gives no next-token logits, as one that `AutoModel` has loaded does not."""
+    if not hasattr(model, "get_output_embeddings") or model.get_output_embeddings() is None:
+        raise ValueError(f"{type(model).__name__} has no language-model head; load it with AutoModelForCausalLM")

@@ -19,8 +19,7 @@ from transformers import (
 from transformers.utils import ModelOutput
 
 from acros_common.json_types import JsonObject
-from acros_common.models.batching import embedded_tokens, pad
-from acros_common.models.checks import require_head
+from acros_common.models.batching import embedded_tokens, pad, require_head
 from acros_common.models.tokenizing import decode_continuation
 from cache_acros import cache_among
 

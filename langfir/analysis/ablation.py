@@ -20,8 +20,8 @@ from backbone_acros import Head
 from langfir.activations.residuals import OUTLIER_NORM_RATIO, evaluating
 from langfir.activations.store import TARGET
 from langfir.activations.tokens import tokenize
-from langfir.analysis.encodings import Encodings, read_layers
-from langfir.analysis.points import Point, as_result
+from langfir.analysis.features import Encodings, read_layers
+from langfir.analysis.plots import Point, as_result
 from langfir.benchmark.experiment import Experiment
 from langfir.vector.hooks import Intervention, intervene
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from acros_common.json_types import JsonObject
 from acros_common.results import Result
-from langfir.analysis.points import Point, as_result
+from langfir.analysis.plots import Point, as_result
 from langfir.benchmark.experiment import Experiment
 from langfir.benchmark.grid import GRIDS, Grid
-from langfir.benchmark.tuning import tune, tuning_languages
+from langfir.benchmark.protocol import tune, tuning_languages
 from langfir.methods import Setting
 from langfir.metrics import FIGURES, Score
 

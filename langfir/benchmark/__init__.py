@@ -2,11 +2,9 @@
 
 from langfir.benchmark.corpora import LANGUAGES, Splits, read_corpus
 from langfir.benchmark.experiment import Experiment
-from langfir.benchmark.grid import GRIDS, Grid
-from langfir.benchmark.presets import PRESETS
-from langfir.benchmark.protocol import run_benchmark
+from langfir.benchmark.grid import GRIDS, PRESETS, Grid
+from langfir.benchmark.protocol import best_vectors, run_benchmark
 from langfir.benchmark.report import markdown_report
-from langfir.benchmark.tuning import best_vectors, tune
 
 __all__ = [
     "GRIDS",
@@ -19,5 +17,4 @@ __all__ = [
     "markdown_report",
     "read_corpus",
     "run_benchmark",
-    "tune",
 ]

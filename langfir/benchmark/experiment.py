@@ -13,7 +13,7 @@ from acros_common.data.pairs import Pair
 from acros_common.json_types import JsonObject
 from acros_common.language_id import LanguageIdentifier
 from acros_common.languages import language_code, language_name
-from acros_common.models.checks import require_head
+from acros_common.models.batching import require_head
 from acros_common.models.generation import INHERITED_OPTIONS
 from langfir.activations.cache import Cache, fingerprint
 from langfir.activations.identity import name_of
@@ -22,7 +22,6 @@ from langfir.activations.tokens import tokenize
 from langfir.benchmark.clamps import clamp_vector
 from langfir.benchmark.corpora import Splits
 from langfir.benchmark.decoding import translate
-from langfir.benchmark.prompts import DEFAULT_PROMPT, NAMING_PROMPT, PAPER_PROMPT, SOURCE_FIELD, prompt_template
 from langfir.methods import UNSTEERED, WITH_SAE, Setting, vector_from
 from langfir.methods.equations import NoDirection
 from langfir.methods.table import CLAMP
@@ -30,7 +29,13 @@ from langfir.metrics import Score, score
 from langfir.sae import LayerSAEs
 from langfir.vector.steering_vector import SteeringVector
 
-PROMPT = PAPER_PROMPT
+#: A chat model answers this one with a language's name, which is in that language and translates nothing.
+PAPER_PROMPT = "Translate an English sentence into a target language. English: {source} Target language:"
+DEFAULT_PROMPT = "Translate an English sentence into a target language. English: {source} Translation:"
+#: Only this one, the control's, names the language.
+NAMING_PROMPT = "Translate an English sentence into {name}. English: {source} {name}:"
+NAMED_PROMPTS = {"paper": PAPER_PROMPT, "default": DEFAULT_PROMPT}
+SOURCE_FIELD = "{source}"
 CONFIG_KEYS_WITHOUT_EFFECT = ("_name_or_path", "transformers_version")
 
 #: "outputs" has a line for each sentence. If the setting gave no vector, "failure" says why.
@@ -210,12 +215,20 @@ class Experiment:
         return "cell", asdict(setting), construction, sae, prompts, self.max_new_tokens
 
 
+def prompt_template(prompt: str) -> str:
+    """Return the template that `prompt` names, or `prompt` itself if it is one."""
+    template = NAMED_PROMPTS.get(prompt, prompt)
+    if SOURCE_FIELD not in template:
+        raise ValueError(f"prompt={prompt!r}; use {', '.join(NAMED_PROMPTS)}, or a text with {SOURCE_FIELD} in it")
+    return template
+
+
 def _cache_scope(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> tuple[object, ...]:
     """Return what tells one model's work from another's: its weights, its configs, and how it tokenises a prompt."""
     decoding = {key: value for key, value in model.generation_config.to_diff_dict().items() if key in INHERITED_OPTIONS}
     entries = [*model.config.to_dict().items(), *decoding.items()]
     config = sorted(str((key, value)) for key, value in entries if key not in CONFIG_KEYS_WITHOUT_EFFECT)
-    return fingerprint(model), config, tokenize(model, tokenizer, [PROMPT])
+    return fingerprint(model), config, tokenize(model, tokenizer, [PAPER_PROMPT])
 
 
 def _effect(vector: SteeringVector | None) -> Hashable:

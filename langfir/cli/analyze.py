@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from acros_common.cli.parser import Parser
 from langfir import analysis
 from langfir.activations.layers import percentile_layer
-from langfir.analysis.encodings import read_layers
+from langfir.analysis.features import read_layers
 from langfir.benchmark import Experiment, Grid
 from langfir.cli.experiments import add_experiment_flags, check_result, prepare, save_result
 

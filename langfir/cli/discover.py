@@ -15,7 +15,7 @@ from langfir.cli.push import push_command
 from langfir.discovery.clamping import check_enough
 from langfir.discovery.discovering import DISCOVERY_METHODS, choose_method
 from langfir.discovery.other_languages import Contrast, other_languages
-from langfir.methods.contrast import check_contrast
+from langfir.methods.making import check_contrast
 from langfir.vector.file_format import file_name
 from langfir.vector.storage import check_room
 

@@ -15,7 +15,7 @@ from acros_common.language_id import DEFAULT_IDENTIFIER, LanguageIdentifier
 from acros_common.results import RESULT, Result
 from langfir.analysis.plots import plot
 from langfir.benchmark import GRIDS, PRESETS, Experiment, Grid, Splits, read_corpus
-from langfir.benchmark.prompts import prompt_template
+from langfir.benchmark.experiment import prompt_template
 from langfir.sae import LayerSAEs, SAESource
 from storage_acros import OWN_NAME, check_folder
 

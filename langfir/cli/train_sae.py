@@ -14,11 +14,10 @@ from acros_common.data import Texts, read_texts
 from acros_common.data.texts import hold_out
 from langfir.activations.layers import layer_at
 from langfir.activations.store import TARGET, ActivationStore
-from langfir.analysis.sae_quality import RANDOM, sae_quality
+from langfir.analysis.features import RANDOM, sae_quality
 from langfir.sae import ResidualSAE
-from langfir.sae.fitting import ARCHITECTURES
 from langfir.sae.loading import CONFIG_FILE
-from langfir.sae.training import DEFAULT_DEPTH, sae_kind, train_saes
+from langfir.sae.training import ARCHITECTURES, DEFAULT_DEPTH, Recipe, sae_kind, train_saes
 from storage_acros import check_folder
 
 FEWEST_HELD_OUT = 10  # The paper finds a language's features from as few sentences.
@@ -29,6 +28,7 @@ def main(argv: Sequence[str]) -> None:
     flags = _parse(argv)
     if flags.layers and flags.layer is not None:
         raise ValueError("--layer and --layers are both given; give one")
+    recipe = Recipe(flags.architecture, flags.width, flags.k, flags.steps, flags.seed)
     layer_folders = {layer: Path(flags.output_dir, f"layer_{layer}") for layer in flags.layers or ()}
     for folder in (flags.output_dir, *layer_folders.values()):
         check_folder(folder, sae_kind(flags.overwrite))
@@ -42,20 +42,9 @@ def main(argv: Sequence[str]) -> None:
 
     model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
     layer = layer_at(model, DEFAULT_DEPTH) if flags.layer is None else flags.layer
+    folders = layer_folders or {layer: Path(flags.output_dir)}
     saes = train_saes(
-        model,
-        tokenizer,
-        training,
-        layer_folders or {layer: Path(flags.output_dir)},
-        width=flags.width,
-        k=flags.k,
-        max_tokens=flags.max_tokens,
-        steps=flags.steps,
-        seed=flags.seed,
-        overwrite=flags.overwrite,
-        architecture=flags.architecture,
-        cache_dir=flags.cache_dir,
-        english=english,
+        model, tokenizer, training, folders, recipe, flags.max_tokens, flags.overwrite, flags.cache_dir, english
     )
     _report(model, tokenizer, saes, held_out)
     if layer_folders:

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.data import read_texts
 from acros_common.languages import language_code
-from acros_common.models.checks import require_head
+from acros_common.models.batching import require_head
 from langfir.activations.identity import identity_of
 from langfir.activations.store import ActivationStore
 from langfir.discovery.clamping import check_enough, discover_clamp
@@ -17,7 +17,7 @@ from langfir.discovery.other_languages import Contrast, is_by_language, other_la
 from langfir.discovery.promoted_tokens import with_promoted_tokens
 from langfir.discovery.search import Search
 from langfir.methods import Setting
-from langfir.methods.contrast import check_contrast
+from langfir.methods.making import check_contrast
 from langfir.sae import SAESource, load_sae
 from langfir.vector import SteeringVector
 

@@ -12,7 +12,7 @@ from acros_common.data import read_texts
 from acros_common.languages import language_code, language_name, script_code
 from acros_common.repetition import ngrams
 from acros_common.samples import sample_path
-from langfir.methods.contrast import check_contrast
+from langfir.methods.making import check_contrast
 
 Sentences = Iterable[str] | os.PathLike[str]
 Contrast = Sentences | Mapping[str, Sentences]

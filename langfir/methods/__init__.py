@@ -1,7 +1,6 @@
 """From activations to a vector: LangFIR's equations and the baselines, behind one table."""
 
 from langfir.methods.making import make_vector, vector_from
-from langfir.methods.setting import Setting
-from langfir.methods.table import METHODS, OVERWRITING, UNSTEERED, WITH_SAE
+from langfir.methods.table import METHODS, OVERWRITING, UNSTEERED, WITH_SAE, Setting
 
 __all__ = ["METHODS", "OVERWRITING", "UNSTEERED", "WITH_SAE", "Setting", "make_vector", "vector_from"]

@@ -44,14 +44,17 @@ def frequent(latents: Tensor, threshold: float) -> Tensor:
     return activation_frequency(latents) >= threshold - 1e-9  # 8 of 10 must count as 0.8, whatever the rounding.
 
 
+def is_specific(target: Tensor, random: Tensor, threshold: float) -> Tensor:
+    """Return which features (F,) are frequent in the `target` latents (S,F), but not in the `random` ones."""
+    return frequent(target, threshold) & ~frequent(random, threshold)
+
+
 def specific_features(target: Tensor, random: Tensor, threshold: float) -> tuple[Feature, ...]:
-    """Return the features frequent in the `target` latents (S,F) but not in the `random` ones, strongest first."""
-    consistent = frequent(target, threshold)
-    agnostic = frequent(random, threshold)
-    specific = (consistent & ~agnostic).nonzero()[:, 0].tolist()
+    """Return the features that `is_specific` marks, strongest first."""
+    specific = is_specific(target, random, threshold).nonzero()[:, 0].tolist()
     if not specific:
         cause = f"none is active in {threshold:.0%} of the sentences"
-        if consistent.any():
+        if frequent(target, threshold).any():
             cause = f"random tokens activate all that are active in {threshold:.0%} of the sentences"
         raise NoDirection(f"no feature survives: {cause}; try a lower threshold, an SAE of a later layer, or no SAE")
 

@@ -1,21 +1,24 @@
 """The one path from sentences to a vector. Discovery and the benchmark take it too."""
 
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.data import read_texts
+from acros_common.repetition import ngrams
 from langfir.activations.identity import identity_of
 from langfir.activations.layers import find_block
 from langfir.activations.store import SOURCE, TARGET, ActivationStore
 from langfir.methods.baselines import source_gate
-from langfir.methods.contrast import check_contrast
 from langfir.methods.equations import NoDirection
-from langfir.methods.setting import Setting
-from langfir.methods.table import CLAMP, STEERING_METHODS, MethodInputs
+from langfir.methods.table import CLAMP, STEERING_METHODS, MethodInputs, Setting
 from langfir.sae import ResidualSAE, SAESource, load_sae
 from langfir.vector import SteeringVector
+
+PASSAGE_LETTERS = 12  # Different sentences of one language seldom share so many in a row.
+MOST_SHARED = 0.7
 
 
 def make_vector(
@@ -105,3 +108,25 @@ def vector_from(
         operator=method.operator,
         gate=source_gate(target.tokens, contrast.tokens, inputs.sae) if method.operator == "gate" else None,
     )
+
+
+def check_contrast(sentences: Iterable[str], contrast: Iterable[str], name: str = "contrast") -> None:
+    """Raise a ValueError that calls `contrast` by `name`, if most of it is in `sentences`, or most of them in it.
+
+    Their difference would be only noise. Order, letter case, spacing and punctuation make no difference.
+    """
+    own = _passages(sentences)
+    other = _passages(contrast)
+    if len(own & other) > MOST_SHARED * min(len(own), len(other)):
+        raise ValueError(
+            f"{name} is the same text as the sentences, or nearly, so their difference is noise; "
+            "give sentences of another language"
+        )
+
+
+def _passages(texts: Iterable[str]) -> set[tuple[Hashable, ...]]:
+    passages = set()
+    for text in texts:
+        letters = [letter for letter in unicodedata.normalize("NFKC", text).casefold() if letter.isalnum()]
+        passages.update(ngrams(letters, PASSAGE_LETTERS) or [tuple(letters)])
+    return passages

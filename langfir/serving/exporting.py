@@ -8,7 +8,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.cards import render_card
 from acros_common.extras import require
-from acros_common.models.checks import require_head
+from acros_common.models.batching import require_head
 from hub_acros import public_settings
 from langfir.activations.identity import name_of
 from langfir.activations.layers import width_of

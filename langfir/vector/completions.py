@@ -8,8 +8,7 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.json_types import JsonObject
-from acros_common.models.batching import check_lengths
-from acros_common.models.checks import require_head
+from acros_common.models.batching import check_lengths, require_head
 from acros_common.models.generation import generate_rows, generation_option
 from acros_common.models.tokenizing import decode_continuation, encode_texts
 from langfir.vector.chats import Prompt, answer_is_begun, as_messages, encode_chat

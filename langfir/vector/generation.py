@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.generation.utils import GenerateOutput
 
-from acros_common.models.checks import require_head
+from acros_common.models.batching import require_head
 from acros_common.models.generate_calls import prompt_among
 from langfir.vector.code_spans import code_finder
 from langfir.vector.hooks import intervene

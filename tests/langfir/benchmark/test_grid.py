@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import pytest
+from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
 
 from langfir.activations.layers import layer_at
 from langfir.benchmark import GRIDS, PRESETS, Grid
@@ -34,3 +35,8 @@ def test_the_grid_has_the_layers_that_the_paper_tuned(depth, layers, anchors):
 def test_discover_keeps_its_own_layers():
     model = tiny_backbone(num_hidden_layers=30)
     assert [layer_at(model, depth) for depth in DEPTHS] == [14, 17, 20, 23]
+
+
+@pytest.mark.parametrize("preset", PRESETS.values())
+def test_the_presets_are_in_sae_lens(preset):
+    assert preset.sae_id.format(layer=17) in get_pretrained_saes_directory()[preset.sae].saes_map

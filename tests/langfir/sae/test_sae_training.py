@@ -3,10 +3,9 @@ import torch
 
 import langfir
 from langfir.activations.store import ActivationStore
-from langfir.analysis.sae_quality import sae_quality
-from langfir.sae import load_sae, states
-from langfir.sae.fitting import Recipe, fit_sae
-from langfir.sae.states import States, balanced_sequences
+from langfir.analysis.features import sae_quality
+from langfir.sae import load_sae, training
+from langfir.sae.training import Recipe, States, balanced_sequences, fit_sae
 from support.experiments import WORDS, planted_experiment
 from support.tiny import sentences, tiny_backbone
 
@@ -39,7 +38,7 @@ def test_another_recipe_reads_no_state_again(tokenizer, tmp_path, monkeypatch):
     texts = {language: sentences(language) for language in ("de", "es")}
     options = {"layer": 1, "steps": 2, "cache_dir": tmp_path / "states"}
     langfir.train_sae(tiny_backbone(), tokenizer, texts, tmp_path / "first", width=32, **options)
-    monkeypatch.setattr(states, "read_residuals", lambda *_: pytest.fail("read again"))
+    monkeypatch.setattr(training, "read_residuals", lambda *_: pytest.fail("read again"))
     sae = langfir.train_sae(tiny_backbone(), tokenizer, texts, tmp_path / "second", width=48, **options)
     assert sae.module.cfg.d_sae == 48
 

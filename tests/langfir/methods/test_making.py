@@ -1,7 +1,7 @@
 import pytest
 
 import langfir
-from langfir.methods.contrast import check_contrast
+from langfir.methods.making import check_contrast
 from support.tiny import sentences, tiny_backbone
 
 GERMAN = sentences("de")
