@@ -7,9 +7,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from acros import results as results
 from acros import samples as samples
 from acros.card import render_model_card
-from acros.dictionary import build_dictionary
 from acros.loading import load_model
 from acros.senses import compare_senses, inspect_senses
+from acros.senses.dictionary import build_dictionary
 from acros.steering import SenseEdit, choose_edit, generate
 from acros.word_edits import WordEdit, read_as
 from acros.wsd import disambiguate, tag_senses

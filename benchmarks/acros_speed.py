@@ -20,8 +20,8 @@ from transformers import PreTrainedModel
 
 import acros
 from acros.trainer import InductionArguments, InductionTrainer
-from acros.trainer.induction.collator import collate_rows
-from acros.trainer.memory import peak_memory
+from acros.trainer.dry_run import peak_memory
+from acros.trainer.induction.packing import collate_rows
 from acros_common.samples import sample_path
 from cache_acros import SenseCacheLayer, SenseSource, SenseTable
 

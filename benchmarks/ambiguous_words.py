@@ -17,12 +17,11 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 import acros
-from acros.dictionary import random_dictionary
-from acros.senses.english import are_one_word
-from acros.senses.follow_ups import WordUse
-from acros.senses.neighbours import candidate_words, words_of_atoms
+from acros.senses.dictionary import random_dictionary
+from acros.senses.inspection import candidate_words, words_of_atoms
+from acros.senses.last_states import WordUse
 from acros.senses.shares import UsesRead
-from acros.senses.words import find_word
+from acros.senses.words import are_one_word, find_word
 from acros_common.models.batching import pad
 from acros_common.models.losses import sentence_losses
 from backbone_acros import head_input

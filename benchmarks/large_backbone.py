@@ -9,7 +9,7 @@ import torch
 
 import acros
 from acros.cli.induce import induce
-from acros.trainer.memory import peak_memory
+from acros.trainer.dry_run import peak_memory
 from acros_common.models.generation import greedy_options
 
 

@@ -19,7 +19,7 @@ import acros
 import langfir
 from acros.loading import load_model
 from acros.trainer import InductionArguments, InductionTrainer, SensiaArguments, SensiaTrainer
-from acros.trainer.memory import peak_memory
+from acros.trainer.dry_run import peak_memory
 from acros_common.data.pairs import Pair
 
 MODEL = "EleutherAI/pythia-70m"

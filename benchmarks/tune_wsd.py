@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from acros.evaluation.raganato import Instance, read_instances
-from acros.wsd import with_prior
+from acros.wsd.question import with_prior
 from acros_common.results import Result
 
 WEIGHTS = (0, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.7, 1)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from acros.senses.english import FUNCTION_WORDS, WORD_LIST
+from acros.senses.words import FUNCTION_WORDS, WORD_LIST
 from acros.wsd.wordnet import WordNet, load_wordnet
 
 LICENCE_LINES = 29  # at the head of each of WordNet's data files

@@ -5,25 +5,44 @@ in turn, of which the last wins:
 
 1. the preset;
 2. the other settings (with LoRA, for one, SENSIA has a higher learning rate);
-3. the model's shape (`induction/preset_scaling.py`);
+3. the model's shape (`fit_to_shape` in `induction/initialisation.py`);
 4. the run that is resumed (`resuming.py`).
 """
 
+import itertools
+import math
 import os
 import warnings
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
 
 import torch
+from tqdm.auto import tqdm
 from transformers import TrainingArguments
 
-from acros.trainer.folder_lock import check_no_trainer_in
-from acros.trainer.options import option, preset_option
-from acros.trainer.output_folder import starting_checkpoint
+from acros.trainer.output_folder import check_no_trainer_in, starting_checkpoint
 from acros_common.json_types import JsonObject
+
+Value = TypeVar("Value")
 
 LEARNING_RATES = ("learning_rate", "sense_learning_rate", "gate_learning_rate")
 BATCH_SIZES = ("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps")
+
+PERIODIC_EVENTS = ("eval", "save", "logging")
+
+
+def option(default: Value, help: str, **parsing: Any) -> Value:
+    """Return a field with a default and a help text. `parsing` goes to argparse's `add_argument`."""
+    return field(default=default, metadata={"help": help, **parsing})
+
+
+def preset_option(help: str, **parsing: Any) -> Any:
+    """Return a field whose default comes from the preset.
+
+    It is None only until `__post_init__` has run, so it may be declared with the type that it has afterwards.
+    """
+    return option(None, f"{help} The default comes from --preset.", **parsing)
 
 
 @dataclass
@@ -185,3 +204,28 @@ class PathwayArguments(TrainingArguments):
         if self.load_best_model_at_end:
             self.metric_for_best_model: str | None = metric
         self.set_defaults(greater_is_better=not metric.endswith(("loss", "perplexity")))
+
+
+def set_length(args: PathwayArguments, one_pass: Iterable[object]) -> None:
+    """Set `args.max_steps`, and turn each "epoch" strategy into a number of steps, since the streams have no end.
+
+    `one_pass` gives the rows of one epoch. No more of them are read than the run will use.
+    """
+    each_epoch = [event for event in PERIODIC_EVENTS if getattr(args, f"{event}_strategy") == "epoch"]
+    if args.max_steps > 0 and not each_epoch:
+        return
+
+    most_steps = args.max_steps if args.max_steps > 0 else args.step_limit  # Below 1, there is no limit.
+    if most_steps > 0:
+        one_pass = itertools.islice(one_pass, most_steps * args.rows_a_step)
+    rows = sum(1 for _ in tqdm(one_pass, "Counting rows", unit=" rows", delay=2, disable=args.disable_tqdm))
+
+    if args.max_steps <= 0:
+        steps = max(1, math.ceil(rows * args.num_train_epochs / args.rows_a_step))
+        args.max_steps = min(steps, most_steps) if most_steps > 0 else steps
+
+    steps_per_epoch = max(1, round(rows / args.rows_a_step))
+    for event in each_epoch:
+        strategies = type(getattr(args, f"{event}_strategy"))  # Saving has an enumeration of its own.
+        setattr(args, f"{event}_strategy", strategies("steps"))
+        setattr(args, f"{event}_steps", steps_per_epoch)

@@ -1,4 +1,7 @@
-"""The course of a run, which both trainers share: start or resume, train, evaluate, and save with a record of it."""
+"""The course of a run, which both trainers share: start or resume, train, evaluate, and save with a record of it.
+
+A loss or gradient that is not finite stops the run, before it reaches the weights or a checkpoint.
+"""
 
 import math
 import os
@@ -8,19 +11,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate import Accelerator
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from transformers import TrainerState
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import TrainOutput
 
 from acros.trainer.arguments import PathwayArguments
-from acros.trainer.checkpoints import STATE_FILE, checkpoint_folders, saved_config, step_of
-from acros.trainer.damage import find_damage
-from acros.trainer.divergence import RequireFiniteGradients, divergence_error
-from acros.trainer.fingerprints import digest_of, tokenizer_digest, weights_digest
-from acros.trainer.folder_lock import sole_trainer_in
-from acros.trainer.output_folder import replaced_checkpoints
-from acros.trainer.publishing import Publishing
+from acros.trainer.checkpoints import (
+    STATE_FILE,
+    RunRecord,
+    checkpoint_folders,
+    find_damage,
+    last_whole_checkpoint,
+    read_record,
+    saved_config,
+    step_of,
+)
+from acros.trainer.output_folder import replaced_checkpoints, sole_trainer_in
 from acros.trainer.resuming import (
     check_length,
     check_same_record,
@@ -30,9 +38,8 @@ from acros.trainer.resuming import (
     restore_defaults,
     trainer_settings,
 )
-from acros.trainer.run_record import RunRecord, read_record
-from acros.trainer.running_means import RunningMeans
 from acros.trainer.saving import SafeSaving
+from acros_common.fingerprints import digest_of, tokenizer_digest, weights_digest
 from acros_common.json_types import JsonObject
 from modeling_acros import AcrosForCausalLM
 
@@ -42,7 +49,7 @@ TrainingData = str | os.PathLike[str] | Iterable[object]
 TIMING_SUFFIXES = ("runtime", "per_second", "time", "epoch")
 
 
-class PathwayTrainer(SafeSaving, Publishing):
+class PathwayTrainer(SafeSaving):
     """A `Trainer` of ACROS models. A subclass adds its data, `compute_loss` and `run_settings`.
 
     Attributes:
@@ -56,12 +63,12 @@ class PathwayTrainer(SafeSaving, Publishing):
         if not args.save_backbone and not hasattr(model, "peft_config"):
             _check_backbone_can_be_named(model, args.output_dir)
         super().__init__(model, args, **kwargs)
-        self.add_callback(RequireFiniteGradients())
+        self.add_callback(_RequireFiniteGradients())
         model.tokenizer = self.processing_class
         self.results: dict[str, float] = {}
         self._earlier_runs = list(model.config.training_runs)
         self._best_step: int | None = None  # Set if the run went back to its best checkpoint.
-        self._loss_terms = RunningMeans()
+        self._loss_terms = _RunningMeans()
 
     def run_settings(self) -> JsonObject:
         """Return the settings that the model card lists, and that a resumed run must keep."""
@@ -123,7 +130,7 @@ class PathwayTrainer(SafeSaving, Publishing):
         loss = super().training_step(model, inputs, num_items_in_batch)
         total = self.accelerator.reduce(loss)
         if not total.isfinite():
-            raise divergence_error("loss", self.args, self.state)
+            raise _divergence_error("loss", self.args, self.state)
         return loss
 
     def evaluate(self, eval_dataset: TrainingData | None = None, *args: Any, **kwargs: Any) -> dict[str, float]:
@@ -142,7 +149,7 @@ class PathwayTrainer(SafeSaving, Publishing):
         if "loss" in logs and self._loss_terms.sums:
             logs.update(self._loss_terms.over_all_processes(self.accelerator))
             logs["gate"] = self.model.pathway.gate.item()
-            self._loss_terms = RunningMeans()
+            self._loss_terms = _RunningMeans()
         super().log(logs, start_time)
 
     def _sense_parameters(self) -> set[nn.Parameter]:
@@ -261,3 +268,47 @@ def _split_groups(optimizer: Optimizer, members: set[nn.Parameter], **settings: 
         if moved:
             group["params"] = [parameter for parameter in group["params"] if parameter not in members]
             optimizer.add_param_group({**group, **settings, "params": moved})
+
+
+class _RunningMeans:
+    """Sums of named terms over a count of items. They stay on their device until the means are taken."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.sums: dict[str, Tensor] = {}
+
+    def add(self, count: int, sums: dict[str, Tensor]) -> None:
+        """Add terms, each summed over `count` items."""
+        self.count += count
+        for name, value in sums.items():
+            self.sums[name] = value.detach() + self.sums.get(name, 0)
+
+    def over_all_processes(self, accelerator: Accelerator) -> dict[str, float]:
+        """Return each term's mean per item. Every process must call this."""
+        own = [float(self.count)] + [float(value) for value in self.sums.values()]
+        count, *totals = accelerator.reduce(torch.tensor(own, device=accelerator.device)).tolist()
+        return {name: total / count for name, total in zip(self.sums, totals, strict=True)}
+
+
+def _divergence_error(quantity: str, args: TrainingArguments, state: TrainerState) -> FloatingPointError:
+    """Return the error for a `quantity` that is not finite in the current step. It names the last good checkpoint."""
+    step = state.global_step + 1
+    last = last_whole_checkpoint(args.output_dir)
+    kept = f"the last good checkpoint is {last}" if last else "no checkpoint had been saved"
+    return FloatingPointError(
+        f"the {quantity} is not finite at step {step}; {kept}. Lower learning_rate, or use float32"
+    )
+
+
+class _RequireFiniteGradients(TrainerCallback):
+    """Raises before an optimizer step whose gradient is not finite."""
+
+    def on_pre_optimizer_step(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, model: nn.Module, **kwargs: Any
+    ) -> None:
+        if args.fp16:  # There the gradient scaler overflows by design, and skips the step itself.
+            return
+        gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients)
+        if not norm.isfinite():
+            raise _divergence_error("gradient", args, state)

@@ -2,17 +2,20 @@
 
 import itertools
 import statistics
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from acros.trainer.memory import peak_memory
-
 TIMED_STEPS = 3  # After one that warms up.
+
+KIBIBYTE = 1024
 
 
 @dataclass(frozen=True)
@@ -74,3 +77,20 @@ class _Stopwatch(TrainerCallback):
     ) -> None:
         control.should_save = False
         control.should_evaluate = False
+
+
+def peak_memory(device: torch.device) -> int:
+    """Return this process's peak memory in bytes: on the GPU if `device` is a CUDA device, else in main memory."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    if sys.platform == "linux":  # There ru_maxrss starts at the peak of the process that launched this one.
+        words = Path("/proc/self/status").read_bytes().split()
+        return KIBIBYTE * int(words[words.index(b"VmHWM:") + 1])
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else KIBIBYTE
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,22 +1,26 @@
-"""Decide where a run starts, and whether it may write to its output folder."""
+"""A run's output folder: where the run starts, what it may replace, and the lock that keeps a second run out."""
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from acros.adapters import ADAPTER, config_file
 from acros.trainer.checkpoints import (
+    ARGUMENTS_FILE,
     OVERWRITTEN_MARK,
     STATE_FILE,
     checkpoint_folders,
+    find_damage,
     is_overwritten,
     last_whole_checkpoint,
 )
-from acros.trainer.damage import find_damage
-from acros.trainer.run_record import ARGUMENTS_FILE
 from saving_acros import CHECKPOINT
-from storage_acros import CARD, NEW_FOLDER, Kind, check_folder, mentions
+from storage_acros import CARD, NEW_FOLDER, Kind, check_folder, holding, mentions
 
 #: A run saves a checkpoint or an adapter, and either may replace the other.
 RUN = replace(
@@ -28,6 +32,8 @@ RUN = replace(
 )
 _ARGUMENTS = Kind(recognise=lambda path: mentions(path, '"sense_learning_rate"'))
 SIDE_FILES = ("generation_config.json", "tokenizer*", "chat_template.jinja", "*_acros.py", ARGUMENTS_FILE, STATE_FILE)
+
+LOCK_FILE = "_checkpoint-writer.lock"  # The system frees it when its process ends, even by a kill.
 
 
 def starting_checkpoint(output_dir: str, resume: str | bool | None, overwrite: bool) -> str | None:
@@ -126,3 +132,24 @@ def _check_only_runs_are_in_the_way(output_dir: str) -> None:
         is_ours = RUN.fills(checkpoint) or _ARGUMENTS.is_earlier(checkpoint / ARGUMENTS_FILE)  # One may be damaged.
         if not is_ours and not is_overwritten(checkpoint):
             check_folder(checkpoint, RUN, NEW_FOLDER.parts)
+
+
+@contextmanager
+def sole_trainer_in(output_dir: str) -> Iterator[None]:
+    """Hold `output_dir` for one run, or raise a FileExistsError if another holds it."""
+    Path(output_dir).mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(holding(FileLock(Path(output_dir, LOCK_FILE), timeout=0)))
+        except Timeout:
+            raise FileExistsError(
+                f"another trainer is running in {output_dir}; wait for it to end, or pass another --output_dir"
+            ) from None
+        yield
+
+
+def check_no_trainer_in(output_dir: str) -> None:
+    """Raise a FileExistsError if a run holds `output_dir`. It makes no folder."""
+    if Path(output_dir, LOCK_FILE).exists():
+        with sole_trainer_in(output_dir):
+            pass

@@ -8,8 +8,7 @@ import torch
 import transformers
 
 from acros.trainer.arguments import LEARNING_RATES, PathwayArguments
-from acros.trainer.checkpoints import saved_config, saved_run
-from acros.trainer.run_record import ARGUMENTS_FILE, RunRecord
+from acros.trainer.checkpoints import ARGUMENTS_FILE, RunRecord, saved_config, saved_run
 from acros_common.json_types import JsonObject
 from configuration_acros import AcrosConfig
 

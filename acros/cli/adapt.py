@@ -8,8 +8,8 @@ from transformers import set_seed
 from acros.cli.training_inputs import GivenFlags, TrainingInputs, check_apart
 from acros.loading import load_model
 from acros.trainer import SensiaArguments, SensiaTrainer
+from acros.trainer.arguments import option
 from acros.trainer.dry_run import dry_run
-from acros.trainer.options import option
 from acros_common.cli.options import announced, pairs_from
 from acros_common.cli.parser import Parser
 from acros_common.data.pairs import Pair, Pairs

@@ -7,9 +7,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from acros.cli.evaluation_tasks import TASKS, data_files
-from acros.evaluation.bottleneck_plot import plot_bottleneck
+from acros.evaluation.bottleneck import plot_bottleneck
 from acros.loading import load_model
-from acros.wsd.methods import METHODS
+from acros.wsd.disambiguation import METHODS
 from acros_common.cli.options import (
     add_device_flags,
     add_file_flags,

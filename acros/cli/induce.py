@@ -8,9 +8,8 @@ from transformers import BitsAndBytesConfig, set_seed
 from acros.cli.training_inputs import GivenFlags, TrainingInputs, check_apart
 from acros.loading import read_config
 from acros.trainer import InductionArguments, InductionTrainer
-from acros.trainer.arguments import LEARNING_RATES
+from acros.trainer.arguments import LEARNING_RATES, option
 from acros.trainer.dry_run import dry_run
-from acros.trainer.options import option
 from acros_common.cli.options import TEXT_COLUMN_HELP, announced, file_options
 from acros_common.cli.parser import Parser
 from acros_common.data import read_texts

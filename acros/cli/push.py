@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from acros.trainer.publishing import push_run
+from acros.trainer.saving import push_run
 from acros_common.cli.parser import Parser
 from hub_acros import Repository
 

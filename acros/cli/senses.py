@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from acros.cli.word_flags import add_word_flags
 from acros.loading import load_model
 from acros.senses import compare_senses, senses_table
-from acros.senses.page import SENSES_PAGE, senses_page
+from acros.senses.word_senses import SENSES_PAGE, senses_page
 from acros.senses.words import find_word
 from acros_common.cli.options import check_output, positive
 from acros_common.cli.parser import Parser

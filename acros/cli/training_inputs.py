@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from acros.trainer.arguments import PathwayArguments
-from acros.trainer.options import option
+from acros.trainer.arguments import PathwayArguments, option
 from acros_common.cli.options import check_not_read
 from acros_common.models.precision import DTYPES
 

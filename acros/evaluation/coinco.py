@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from acros.senses.prefix_tree import read_trees
+from acros.senses.last_states import read_trees
 from acros.senses.sense_reader import SenseReader, with_untrained_control
 from acros.senses.words import occurrences, tokenize_span, whole_words, word_tokens
 from acros.steering.selectors import own_substitutes, select_senses

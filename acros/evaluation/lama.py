@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.senses.checks import backbone_of
-from acros.senses.states import read_states
+from acros.senses.last_states import read_states
 from acros.senses.words import word_tokens
 from acros_common.data import read_rows
 from acros_common.json_types import JsonObject

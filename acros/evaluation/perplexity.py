@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.senses.checks import backbone_of
-from acros.senses.states import read_states
+from acros.senses.last_states import read_states
 from acros_common.json_types import JsonObject
 from acros_common.models.losses import sentence_losses
 from acros_common.models.tokenizing import encode_texts

@@ -12,11 +12,11 @@ from xml.etree.ElementTree import Element
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.dictionary import random_dictionary
 from acros.senses.checks import has_dictionary, has_senses
+from acros.senses.dictionary import random_dictionary
 from acros.senses.sense_reader import untrained_pathway
 from acros.senses.words import Span
-from acros.wsd.methods import METHODS, check_methods, score_meanings
+from acros.wsd.disambiguation import METHODS, check_methods, score_meanings
 from acros.wsd.question import WsdQuestion
 from acros.wsd.wordnet import load_wordnet
 from acros_common.data import read_lines

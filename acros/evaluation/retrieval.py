@@ -13,8 +13,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.evaluation.significance import average
 from acros.senses.checks import backbone_of
+from acros.senses.last_states import read_states
 from acros.senses.sentence_vectors import context_vectors, sense_vectors
-from acros.senses.states import read_states
 from acros_common.data.pairs import Pair
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import check_lengths

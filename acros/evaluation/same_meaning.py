@@ -20,11 +20,9 @@ from scipy.stats import mannwhitneyu
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.dictionary import random_dictionary
 from acros.senses.checks import dictionary_of, has_dictionary, has_senses, require_built
-from acros.senses.follow_ups import WordUse
-from acros.senses.prefix_tree import read_trees
-from acros.senses.prose import read_prose
+from acros.senses.dictionary import random_dictionary
+from acros.senses.last_states import WordUse, read_prose, read_trees
 from acros.senses.sense_reader import SenseReader, with_untrained_control
 from acros.senses.shares import UsesRead
 from acros.senses.words import tokenize_span

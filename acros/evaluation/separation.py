@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from acros.senses.geometry import mean_over_pairs, sense_cosines
-from acros.senses.sense_reader import with_untrained_control
-from acros.senses.states import StateBatch, read_states
+from acros.senses.last_states import StateBatch, read_states
+from acros.senses.sense_reader import mean_over_pairs, sense_cosines, with_untrained_control
 from acros_common.json_types import JsonObject
 from acros_common.models.tokenizing import encode_texts
 from acros_common.results import Result

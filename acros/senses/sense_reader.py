@@ -1,6 +1,8 @@
-"""Read a pathway's senses and weights on the backbone's states, so that a model and its controls share one pass.
+"""Read a pathway's senses: their weights on the backbone's states, and the angles between them.
 
-Shapes: T tokens of one sequence, Q of them that are asked for, U distinct tokens, K senses, D width.
+A model and its controls read the same states, so they share one pass of the backbone.
+
+Shapes: T tokens of one sequence, Q of them that are asked for, U distinct tokens, N any tokens, K senses, D width.
 """
 
 import functools
@@ -9,7 +11,7 @@ import torch
 from torch import Tensor
 
 from acros.senses.checks import require_senses
-from acros.senses.prefix_tree import TREE_SIZE, PrefixTree
+from acros.senses.last_states import TREE_SIZE, PrefixTree
 from modeling_acros import QUERY_BLOCK, AcrosForCausalLM, SensePathway, sense_weights
 
 UNTRAINED_GATE = 0.05
@@ -120,3 +122,20 @@ class SenseReader:
     def _senses_of(self, tokens: Tensor) -> Tensor:
         embeddings = self.embeddings(tokens.to(self.embeddings.weight.device))
         return self.pathway.sense_network(embeddings.to(self.pathway.gate.device))
+
+
+def sense_cosines(senses: Tensor) -> Tensor:
+    """Return the cosine between every two senses of each token, in float32: (N,K,D) to (N,K,K)."""
+    with torch.autocast(senses.device.type, enabled=False):
+        products = senses.float() @ senses.float().mT
+    squared_norms = products.diagonal(dim1=-2, dim2=-1)
+    norms = squared_norms.clamp_min(1e-24).sqrt()
+    return products / (norms[:, :, None] * norms[:, None, :])
+
+
+def mean_over_pairs(values: Tensor) -> Tensor:
+    """Return each token's mean over pairs of different senses, that is, off the diagonal: (N,K,K) to (N,)."""
+    num_senses = values.shape[-1]
+    num_pairs = num_senses * (num_senses - 1)
+    off_diagonal = values.sum((-2, -1)) - values.diagonal(dim1=-2, dim2=-1).sum(-1)
+    return off_diagonal / max(num_pairs, 1)

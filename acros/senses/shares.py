@@ -2,8 +2,9 @@
 
 share = softmax(STRENGTH_WEIGHT * log strength + context . atom), over the word's K atoms. The context is the
 backbone's state after prompts that ask for words of the same kind, so it points toward the atom that is meant.
+A word of several tokens has no embedding, so the words that the backbone finds like it stand in for it.
 
-Shapes: n words, A atoms, K senses, P prompts, D the width of the head.
+Shapes: n words, A atoms, K senses, P prompts, R related words, D the width of the head.
 """
 
 import unicodedata
@@ -15,11 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.senses.english import dictionary_words
-from acros.senses.follow_ups import WordUse, follow_up_states
-from acros.senses.related_words import related_words
-from acros.senses.word_space import embeddings_of
-from acros.senses.words import usual_tokens
+from acros.senses.dictionary import embeddings_of
+from acros.senses.last_states import WordUse, follow_up_states, states_by_text
+from acros.senses.words import dictionary_words, usual_tokens
+from acros_common.models.tokenizing import encode_texts
 from modeling_acros import DictionarySenseNetwork
 
 # Chosen on half of CoarseWSD-20's words, WiC's training split, and the tuning words of benchmarks/ambiguous_words.tsv.
@@ -27,6 +27,12 @@ STRENGTH_WEIGHT = 0.5
 CONTEXT_WEIGHT = 1.5
 FOLLOW_UPS = ("The {} and", "This {} is a kind of")
 WEAKEST = 1e-6  # A word may have fewer than K atoms of positive strength.
+
+# Each is continued by a word of the phrase's own kind. The line break keeps the phrase off the outlying first position.
+RELATED_PROMPTS = ('\n"{}" is a kind of', "\n{} and", "\nthe {}, the")
+BLAND_PHRASE = "thing"
+BLAND_WEIGHT = 0.5  # What follows any phrase is marked down by this share of its logit.
+WORDS_A_PROMPT = 30
 
 
 class WordAtoms(NamedTuple):
@@ -41,6 +47,24 @@ def sense_scores(network: DictionarySenseNetwork, word: WordAtoms, follow_ups: T
     context = follow_ups.mean(0).to(network.atoms.device) - network.state_mean
     evidence = network.atoms[word.atoms].float() @ context
     return STRENGTH_WEIGHT * word.strengths.clamp_min(WEAKEST).log() + CONTEXT_WEIGHT * evidence
+
+
+@torch.no_grad()
+def related_words(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, phrases: Sequence[str], candidates: Sequence[int]
+) -> Tensor:
+    """Return, for each of `phrases`, the token ids among `candidates` that the backbone lists with it: (n,R)."""
+    prompts = [prompt.format(phrase) for phrase in [BLAND_PHRASE, *phrases] for prompt in RELATED_PROMPTS]
+    last_states = {index: states[-1] for index, states in states_by_text(model, encode_texts(tokenizer, prompts))}
+    states = torch.stack([last_states[index] for index in range(len(prompts))]).unflatten(0, (-1, len(RELATED_PROMPTS)))
+    bland = states[0]
+    particular = states[1:] - BLAND_WEIGHT * bland
+
+    head = model.get_output_embeddings().weight
+    token_ids = torch.tensor(candidates, device=head.device)
+    logits = particular.to(head.device) @ head[token_ids].float().T
+    likeliest = logits.topk(min(WORDS_A_PROMPT, len(candidates))).indices
+    return token_ids[likeliest].flatten(1)
 
 
 class WordEmbeddings:

@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from acros.senses.checks import require_senses
-from acros.senses.prefix_tree import read_trees
+from acros.senses.last_states import read_trees
 from acros.senses.sense_reader import SenseReader
 from acros.senses.words import UNSPACED, find_word, tokenize_span, tokens_after, whole_words, word_tokens
 from acros.steering.edits import SenseEdit, WordChange

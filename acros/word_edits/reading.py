@@ -13,11 +13,10 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.senses.checks import has_senses
-from acros.senses.english import FUNCTION_WORDS, are_one_word, dictionary_words
-from acros.senses.related_words import related_words
+from acros.senses.dictionary import WordSpace, embeddings_of
+from acros.senses.shares import related_words
 from acros.senses.word_senses import Sense
-from acros.senses.word_space import WordSpace, embeddings_of
-from acros.senses.words import usual_tokens
+from acros.senses.words import FUNCTION_WORDS, are_one_word, dictionary_words, usual_tokens
 from acros.word_edits.spellings import Spelling, token_edges, tokenized_spellings
 from acros.word_edits.word_edit import WordEdit
 from acros_common.models.batching import check_tokens, embedded_tokens

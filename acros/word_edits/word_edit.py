@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from acros.senses.word_space import embeddings_of
+from acros.senses.dictionary import embeddings_of
 from acros.word_edits import storage
 from acros.word_edits.hooks import editing_words
 from acros.word_edits.spellings import Spelling, TokenEdges

@@ -12,9 +12,9 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.senses.checks import backbone_of
-from acros.senses.prefix_tree import NO_PARENT, PrefixTree, read_trees
+from acros.senses.last_states import NO_PARENT, PrefixTree, read_trees
 from acros.senses.words import TokenizedSpan, tokenize_span
-from acros.wsd.question import WsdQuestion
+from acros.wsd.question import EVIDENCE_WEIGHT, GlossScores, WsdQuestion, add_prior
 from acros.wsd.wordnet import Meaning
 from acros_common.models.losses import token_losses
 from backbone_acros import Head
@@ -70,6 +70,26 @@ class GlossLikelihoods:
         """log p(gloss | word), for each question and each of its meanings."""
         asked = [_prompt_glosses(question, None) for question in self.questions]
         return self._likelihoods(asked, "Glosses alone")
+
+    def evidence(self) -> GlossScores:
+        """Return log p(gloss | text, word) - log p(gloss | word)."""
+        scores = []
+        for in_context, out_of_context in zip(self.in_context, self.out_of_context, strict=True):
+            both = zip(in_context, out_of_context, strict=True)
+            scores.append([given.log_probability - alone.log_probability for given, alone in both])
+        return scores
+
+    def evidence_with_prior(self) -> GlossScores:
+        """Return that evidence, weighted, plus WordNet's prior."""
+        return add_prior(self.questions, self.evidence(), EVIDENCE_WEIGHT)
+
+    def per_token(self) -> GlossScores:
+        """Return the length-normalised likelihood that is the control of section 4.1."""
+        return [[gloss.log_probability / gloss.num_tokens for gloss in glosses] for glosses in self.in_context]
+
+    def listed_order(self) -> GlossScores:
+        """Return minus each meaning's sense number. It asks for no likelihood, so the model does not run."""
+        return [[-float(meaning.number or 0) for meaning in question.meanings] for question in self.questions]
 
     def _likelihoods(self, asked: list[list[_PromptedGloss]], label: str) -> list[list[GlossLikelihood]]:
         distinct = sorted(set().union(*asked))

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -9,12 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.senses.prefix_tree import PrefixTree, read_trees
+from acros.senses.last_states import PrefixTree, read_trees
 from acros.senses.sense_reader import SenseReader
 from acros.senses.words import Span, tokenize_span
 from acros.wsd.question import GlossScores, WsdQuestion
 from acros.wsd.wordnet import Meaning
-from modeling_acros import AcrosForCausalLM, SensePathway
+from modeling_acros import SensePathway
 
 
 class Probe(NamedTuple):
@@ -46,14 +47,24 @@ def gloss_first(meaning: Meaning) -> Probe:
     return Probe(text, (len(text) - len(meaning.lemma), len(text)))
 
 
-def hidden_state_reader(tree: PrefixTree) -> ReadVector:
-    """Return a function that reads the backbone's last hidden state in `tree`: the dense control of section 5.1."""
-    return lambda path, position: tree.states[path[position]]
+@dataclass(frozen=True)
+class ProbeMatch:
+    """Scores by the cosine with a probe: of a `sense_reading`, or of the backbone's hidden states if there is none."""
 
+    make_probe: MakeProbe
+    sense_reading: SenseReading | None = None
 
-def pathway_reader(model: AcrosForCausalLM, pathway: SensePathway, reading: SenseReading) -> TreeReader:
-    """Return a reader that takes `reading` of the senses of `pathway`, which is the model's own or a control."""
-    return lambda tree: functools.partial(reading, SenseReader(model, pathway, tree))
+    def readers(self, name: str, model: PreTrainedModel, controls: Mapping[str, SensePathway]) -> dict[str, TreeReader]:
+        """Return the model's reader under `name`, and if it reads senses, each control's under "name/control"."""
+        reading = self.sense_reading
+        if reading is None:  # The dense control of section 5.1.
+            return {name: lambda tree: lambda path, position: tree.states[path[position]]}
+
+        def reader_of(pathway: SensePathway) -> TreeReader:
+            return lambda tree: functools.partial(reading, SenseReader(model, pathway, tree))
+
+        pathways = {name: model.pathway} | {f"{name}/{control}": pathway for control, pathway in controls.items()}
+        return {label: reader_of(pathway) for label, pathway in pathways.items()}
 
 
 @torch.no_grad()

@@ -10,11 +10,9 @@ import torch
 from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.senses.english import FUNCTION_WORDS
-from acros.senses.words import Span
+from acros.senses.words import FUNCTION_WORDS, Span
 from acros.wsd.evidence import ONE_PASS_WEIGHTS, MeaningReader
-from acros.wsd.methods import add_prior
-from acros.wsd.question import WsdQuestion
+from acros.wsd.question import WsdQuestion, add_prior
 from acros.wsd.wordnet import Meaning, WordNet, lemma_and_pos, load_wordnet
 
 # Up to a full stop or the end of the line; or else, in a run-on line, up to a space or just so many characters.

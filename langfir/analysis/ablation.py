@@ -13,7 +13,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from acros.senses.checks import backbone_of
-from acros.senses.states import read_states
+from acros.senses.last_states import read_states
 from acros_common.models.losses import sentence_losses
 from acros_common.results import Result
 from backbone_acros import Head

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from acros.trainer.arguments import PathwayArguments
-from acros.trainer.options import option, preset_option
+from acros.trainer.arguments import PathwayArguments, option, preset_option
 from acros_common.json_types import JsonObject
 
 PRESETS: dict[str, JsonObject] = {

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from acros.trainer.fingerprints import digest_of, digested_form
 from acros.trainer.induction.arguments import InductionArguments
 from acros.trainer.induction.packing import SHUFFLE_BUFFER
+from acros_common.fingerprints import digest_of, digested_form
 
 STREAM_LIMIT = 4_000_000  # characters, before the first step
 ONE_PASS_LIMIT = 64_000_000  # characters. They wait in memory for their turn in training.

@@ -1,6 +1,8 @@
 """Induce senses: train the pathway alone, against the text and the frozen backbone (section 3 of the paper).
 
-Shapes: B batch, T tokens, N tokens that have a label, U distinct tokens, K senses, D width.
+Each loss is one equation, as a sum over tokens, and `compute_loss` adds them up.
+
+Shapes: B batch, T tokens, N tokens that have a label, U distinct tokens, K senses, D width, V vocabulary.
 """
 
 import copy
@@ -14,23 +16,19 @@ from transformers import EvalPrediction, PreTrainedTokenizerBase, TrainerCallbac
 from transformers.trainer_utils import TrainOutput
 
 from acros.senses.checks import has_dictionary, require_senses, tokenizer_for
+from acros.senses.sense_reader import mean_over_pairs, sense_cosines
+from acros.trainer.arguments import set_length
 from acros.trainer.base import PathwayTrainer, TrainingData
-from acros.trainer.blockwise import sum_through_head
-from acros.trainer.fingerprints import weights_digest
+from acros.trainer.checkpoints import read_record
 from acros.trainer.induction.arguments import InductionArguments
-from acros.trainer.induction.checked_rows import CheckedRows
-from acros.trainer.induction.collator import collate_rows
-from acros.trainer.induction.losses import distillation_loss, diversity_loss
-from acros.trainer.induction.packing import PackedRow
-from acros.trainer.induction.pathway_start import start_pathway
-from acros.trainer.induction.state_cache import StateCache
-from acros.trainer.induction.teacher import Teacher
+from acros.trainer.induction.initialisation import start_pathway
+from acros.trainer.induction.packing import CheckedRows, PackedRow, collate_rows
+from acros.trainer.induction.teacher import StateCache, Teacher
 from acros.trainer.induction.text_fingerprint import StreamFingerprint, is_stream, text_digest, text_limit
-from acros.trainer.next_token import IGNORE, clm_loss, next_token_labels
+from acros.trainer.next_token import IGNORE, clm_loss, next_token_labels, sum_through_head
 from acros.trainer.resuming import changed_input
-from acros.trainer.run_length import set_length
-from acros.trainer.run_record import read_record
 from acros_common.data import read_texts
+from acros_common.fingerprints import weights_digest
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import context_length
 from acros_common.models.losses import sentence_losses
@@ -56,6 +54,22 @@ CARD_SETTINGS = (
     "bf16",
     "seed",
 )
+
+
+def distillation_loss(logits: Tensor, teacher_logits: Tensor, temperature: float) -> Tensor:
+    """Return Equation 5: KL(teacher || student) at `temperature`, from their logits, each (N,V)."""
+    teacher = (teacher_logits.float() / temperature).log_softmax(-1)
+    student = (logits.float() / temperature).log_softmax(-1)
+    return torch.dot(teacher.exp().flatten(), (teacher - student).flatten())
+
+
+def diversity_loss(senses: Tensor, counts: Tensor) -> Tensor:
+    """Return Equation 7: the mean squared cosine between two of a token's `senses` (N,K,D).
+
+    Each distinct token is given once, and `counts` (N,) says how often it occurs.
+    """
+    squared_cosines = sense_cosines(senses).square()
+    return (mean_over_pairs(squared_cosines) * counts).sum()
 
 
 @dataclass

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from acros.trainer.arguments import PathwayArguments
-from acros.trainer.options import option, preset_option
-from acros.trainer.sensia.phases import LOSSES
+from acros.trainer.arguments import PathwayArguments, option, preset_option
+from acros.trainer.sensia.objective import LOSSES
 from acros_common.data.filters import PairFilter
 from acros_common.json_types import JsonObject
 

@@ -18,22 +18,17 @@ from acros.adapters import add_lora, language_modules
 from acros.evaluation import retrieval
 from acros.senses.checks import has_dictionary, require_senses, tokenizer_for
 from acros.senses.sentence_vectors import context_vectors, sense_vectors
+from acros.trainer.arguments import set_length
 from acros.trainer.base import PathwayTrainer, TrainingData
-from acros.trainer.blockwise import sum_through_head
-from acros.trainer.checkpoints import checkpoint_folders, is_overwritten, saved_run
-from acros.trainer.damage import find_damage
-from acros.trainer.fingerprints import digest_of
-from acros.trainer.next_token import IGNORE, clm_loss, next_token_labels
-from acros.trainer.run_length import set_length
+from acros.trainer.checkpoints import checkpoint_folders, find_damage, is_overwritten, saved_run
+from acros.trainer.next_token import IGNORE, clm_loss, next_token_labels, sum_through_head
 from acros.trainer.sensia.arguments import SensiaArguments
-from acros.trainer.sensia.collator import collate_pairs, share_a_sentence
+from acros.trainer.sensia.batches import PairStream, collate_pairs, share_a_sentence, share_rows
 from acros.trainer.sensia.lexicon import lexicon_rank, lexicon_vectors, start_lexicon
-from acros.trainer.sensia.losses import guide_loss, info_nce
-from acros.trainer.sensia.pair_stream import PairStream
-from acros.trainer.sensia.phases import PHASES, Phase, phase_at
-from acros.trainer.sensia.shared_rows import share_rows
+from acros.trainer.sensia.objective import PHASES, Phase, guide_loss, info_nce, phase_at
 from acros_common.data import read_parallel
 from acros_common.data.pairs import Pair
+from acros_common.fingerprints import digest_of
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import context_length, embedded_tokens
 from modeling_acros import AcrosForCausalLM

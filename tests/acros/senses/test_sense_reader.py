@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from acros.senses.prefix_tree import read_trees
+from acros.senses.last_states import read_trees
 from acros.senses.sense_reader import SenseReader, with_untrained_control
 from support.tiny import random_ids, tiny_acros
 

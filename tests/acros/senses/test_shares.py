@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import acros
-from acros.senses.follow_ups import WordUse
+from acros.senses.last_states import WordUse
 from acros.senses.shares import UsesRead
 from backbone_acros import head_input
 from support.tiny import tiny_acros, tiny_dictionary

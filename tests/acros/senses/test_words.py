@@ -2,7 +2,15 @@ import unicodedata
 
 import pytest
 
-from acros.senses.words import find_word, occurrences, tokenize_span, whole_words, word_tokens
+from acros.senses.words import (
+    are_one_word,
+    dictionary_words,
+    find_word,
+    occurrences,
+    tokenize_span,
+    whole_words,
+    word_tokens,
+)
 
 TEXT = "Banking at the Bank, by the bank's café"
 
@@ -63,3 +71,23 @@ def test_whole_words_are_a_space_and_then_letters(tokenizer):
     words = whole_words(tokenizer)
     assert "the" in words.values()
     assert all(tokenizer.decode([token]) == f" {word}" for token, word in words.items())
+
+
+@pytest.mark.parametrize(
+    "pair", ["bank Banks", "charge charging", "charged charges", "bat batting", "cry cried", "city cities", "box boxes"]
+)
+def test_inflections_are_one_word(pair):
+    assert are_one_word(*pair.split())
+
+
+@pytest.mark.parametrize("pair", ["car cargo", "bank bankrupt", "king kin", "red re", "pass past"])
+def test_words_that_only_start_alike_are_two(pair):
+    assert not are_one_word(*pair.split())
+
+
+def test_neighbours_come_from_uninflected_whole_words(tokenizer, monkeypatch):
+    assert {"wor", "the", "was"} <= set(dictionary_words(tokenizer).values())  # too few are English to choose
+    monkeypatch.setattr("acros.senses.words.FEWEST_LISTED", 1)
+    words = set(dictionary_words(tokenizer).values())
+    assert "water" in words
+    assert not {"wor", "the", "was"} & words

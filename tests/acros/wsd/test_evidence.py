@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import acros
-from acros.wsd.context import context_parts
+from acros.wsd.evidence import context_parts
 from support.tiny import tiny_backbone, tiny_dictionary
 
 TEXT = "We sat on the bank of the river."

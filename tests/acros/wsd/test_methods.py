@@ -4,8 +4,9 @@ import pytest
 import torch.nn.functional as F
 
 import acros
+from acros.wsd import METHODS
 from acros.wsd.likelihood import gloss_prompt
-from acros.wsd.methods import EVIDENCE_WEIGHT, METHODS
+from acros.wsd.question import EVIDENCE_WEIGHT
 from acros.wsd.wordnet import Meaning, load_wordnet
 from support.tiny import tiny_acros, tiny_backbone
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import acros
-from acros.wsd.gloss_vectors import descriptions
+from acros.wsd.evidence import descriptions
 from acros.wsd.tagging import SENTENCE, content_words
 from acros.wsd.wordnet import load_wordnet
 from support.tiny import tiny_backbone

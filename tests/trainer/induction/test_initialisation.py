@@ -3,10 +3,10 @@ import torch
 import torch.nn.functional as F
 
 from acros import AcrosForCausalLM
-from acros.senses.geometry import mean_over_pairs, sense_cosines
+from acros.senses.sense_reader import mean_over_pairs, sense_cosines
 from acros.trainer import InductionArguments
 from support.induction import trainer_of
-from support.tiny import VOCABULARY, tiny_acros, tiny_backbone
+from support.tiny import VOCABULARY, random_ids, tiny_acros, tiny_backbone
 
 
 def planted_backbone(family):
@@ -45,3 +45,26 @@ def test_a_trained_pathway_and_the_paper_preset_are_left_as_they_are(gate, prese
 def test_a_network_that_cannot_hold_the_embeddings_starts_at_random(options, tmp_path):
     with pytest.warns(UserWarning, match="start at random"):
         assert trainer_of(tiny_acros(gate=0, **options), tmp_path).run_settings()["sense_init"] == "random"
+
+
+def test_the_quick_preset_slows_down_for_large_states_and_few_senses(tmp_path):
+    def started(size, **options):
+        backbone = tiny_backbone()
+        backbone.model.norm.weight.data.fill_(size)
+        return trainer_of(AcrosForCausalLM.from_backbone(backbone, 8), tmp_path, **options)
+
+    usual = started(1)
+    large = started(200)
+    given = started(200, learning_rate=0.5, sense_learning_rate=0.25)
+    assert (usual.args.learning_rate, usual.args.sense_learning_rate, usual.args.min_gate) == (1e-3, 2.5e-6, 0.005)
+    assert (given.args.learning_rate, given.args.sense_learning_rate) == (0.5, 0.25)
+    assert large.args.learning_rate < 2e-4
+    weights = large.model(random_ids(1, 16), output_senses=True).sense_weights[0, :, -1]
+    assert weights.amax(-1).mean() < 0.9
+
+
+def test_the_gate_never_falls_below_its_floor(tmp_path):
+    options = {"max_steps": 8, "gate_learning_rate": 0.05, "clm_weight": 0, "save_strategy": "no", "logging_steps": 1}
+    trainer = trainer_of(tiny_acros(gate=0), tmp_path, **options)
+    trainer.train()
+    assert min(log["gate"] for log in trainer.state.log_history if "gate" in log) == pytest.approx(0.005)

@@ -6,7 +6,7 @@ from datasets import Dataset
 from torch.testing import assert_close
 
 import modeling_acros
-from acros.trainer.induction.collator import collate_rows
+from acros.trainer.induction.packing import collate_rows
 from acros_common.models import losses
 from support.induction import TEXTS, make_trainer, trained_weights
 from support.plain import plain_loss

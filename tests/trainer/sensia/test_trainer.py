@@ -10,8 +10,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import acros
 from acros.adapters import merge_adapter
 from acros.loading import load_model
-from acros.trainer.sensia import shared_rows
-from acros.trainer.sensia.collator import collate_pairs
+from acros.trainer.sensia import batches
+from acros.trainer.sensia.batches import collate_pairs
 from support.callbacks import At, kill
 from support.paths import FIXTURES
 from support.plain import plain_sentence_vectors
@@ -22,7 +22,7 @@ from support.tiny import random_ids, tiny_acros, tiny_backbone, tiny_tokenizer, 
 @pytest.mark.parametrize(("family", "mode"), [("llama", "residual"), ("opt-narrow", "residual"), ("neox", "backpack")])
 def test_loss_and_gradients_equal_the_equations_on_each_sentence_alone(tmp_path, monkeypatch, family, mode):
     """The sentences hold token 0, which is also the padding."""
-    monkeypatch.setattr(shared_rows, "SHARED_ROW", 20)
+    monkeypatch.setattr(batches, "SHARED_ROW", 20)
     as_in_the_paper = {"lm_weight": 1, "source_lm_weight": 0, "predict_end": False}
     trainer = make_trainer(tmp_path, tiny_acros(family, output_mode=mode), **as_in_the_paper)
     model = trainer.model.eval()

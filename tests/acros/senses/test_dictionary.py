@@ -4,9 +4,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import acros
-from acros.dictionary import random_dictionary
-from acros.dictionary.atoms import learn_atoms, random_atoms
-from acros.senses.prose import read_prose
+from acros.senses.dictionary import learn_atoms, random_atoms, random_dictionary
+from acros.senses.last_states import read_prose
 from support.tiny import tiny_acros, tiny_backbone, tiny_dictionary
 
 

@@ -1,6 +1,6 @@
 import acros
 from acros.senses import Sense, SenseComparison, WordSenses
-from acros.senses.page import senses_page
+from acros.senses.word_senses import senses_page
 from support.tiny import tiny_acros
 
 

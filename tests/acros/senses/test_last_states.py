@@ -8,8 +8,8 @@ from torch.testing import assert_close
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import acros
-from acros.senses import prefix_tree
-from acros.senses.prefix_tree import read_trees
+from acros.senses import last_states
+from acros.senses.last_states import read_trees
 from backbone_acros import head_input
 from support.tiny import tiny_backbone
 
@@ -34,7 +34,7 @@ def states_alone(model, sequence):
 def test_shared_prefixes_give_each_sequences_own_states(family, sequences):
     model = shared_backbone(family)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(prefix_tree, "TREE_SIZE", 16)
+        patch.setattr(last_states, "TREE_SIZE", 16)
         trees = list(read_trees(model, sequences))
     seen = []
     for tree in trees:

@@ -1,6 +1,18 @@
-import pytest
+import math
 
-from acros.trainer.sensia.phases import LOSSES, phase_at
+import pytest
+import torch
+from torch.testing import assert_close
+
+from acros.trainer.sensia.batches import collate_pairs, share_a_sentence
+from acros.trainer.sensia.objective import LOSSES, info_nce, phase_at
+
+
+def test_a_repeated_sentence_is_no_negative():
+    keys = collate_pairs([[[1, 2], [3, 4]], [[1, 2], [5, 6]], [[7, 8], [9, 9]]])["keys"]
+    alike = share_a_sentence(keys)
+    same = torch.ones(3, 1)
+    assert_close(info_nce(same, same, 1.0, alike).item(), (2 * math.log(2) + math.log(3)) / 3)
 
 
 def test_the_phases_follow_the_papers_schedule():
