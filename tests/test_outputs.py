@@ -19,7 +19,7 @@ import acros
 import acros.cli
 import langfir
 import langfir.cli
-from acros_common.cli.options import check_not_read
+from acros_common.cli.files import check_not_read
 from acros_common.cli.programs import ACROS, LANGFIR
 from acros_common.results import Result
 from acros_common.samples import sample_path

@@ -10,8 +10,8 @@ from acros.loading import load_model
 from acros.trainer import SensiaArguments, SensiaTrainer
 from acros.trainer.arguments import option
 from acros.trainer.dry_run import dry_run
-from acros_common.cli.options import announced, pairs_from
-from acros_common.cli.parser import Parser
+from acros_common.cli.files import announced, pairs_from
+from acros_common.cli.flags import Parser
 from acros_common.data.pairs import Pair, Pairs
 from acros_common.data.texts import held_out_items
 
@@ -43,7 +43,7 @@ def adapt(argv: Sequence[str] | None, **defaults: object) -> SensiaTrainer | Non
         >>> trainer = adapt(["--data", "en.txt", "id.txt"], model="runs/mine", output_dir="runs/mine-id")
         >>> print(report(trainer))
     """
-    parser = Parser((SensiaInputs, SensiaArguments), prog="acros adapt", description=__doc__)
+    parser = Parser("acros adapt", __doc__, dataclasses=(SensiaInputs, SensiaArguments))
     parser.set_defaults(output_dir="runs/sensia")
     parser.set_defaults(**defaults)
     inputs, args = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)

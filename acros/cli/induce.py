@@ -10,8 +10,8 @@ from acros.loading import read_config
 from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.arguments import LEARNING_RATES, option
 from acros.trainer.dry_run import dry_run
-from acros_common.cli.options import TEXT_COLUMN_HELP, announced, file_options
-from acros_common.cli.parser import Parser
+from acros_common.cli.files import announced, file_options
+from acros_common.cli.flags import TEXT_COLUMN, Parser
 from acros_common.data import read_texts
 from acros_common.data.texts import Texts, hold_out
 from acros_common.extras import require
@@ -38,7 +38,7 @@ class InductionInputs(TrainingInputs):
     model: str = option("HuggingFaceTB/SmolLM2-135M", "A decoder's Hub id or folder, or an ACROS model to train on.")
     data: str | None = option(None, "A file of texts, a table, a folder of these, or a Hub dataset's id.")
     eval_data: str | None = option(None, "Held-out text. By default, up to 64 documents are taken out of --data.")
-    text_column: str | None = option(None, TEXT_COLUMN_HELP)
+    text_column: str | None = option(None, TEXT_COLUMN.help)
     num_senses: int | None = option(None, "K, the senses of each token; 32 for a new pathway.")
     sense_intermediate_scale: int | None = option(None, "The sense network's hidden width, in embeddings; 4 if new.")
     num_atoms: int | None = option(None, "The size of a new dictionary; 1,024 by default.")
@@ -67,7 +67,7 @@ def induce(argv: Sequence[str] | None, **defaults: object) -> InductionTrainer |
     Example:
         >>> trainer = induce(["--max_steps", "20"], data="corpus.txt", output_dir="runs/mine")
     """
-    parser = Parser((InductionInputs, InductionArguments), prog="acros induce", description=__doc__)
+    parser = Parser("acros induce", __doc__, dataclasses=(InductionInputs, InductionArguments))
     parser.set_defaults(output_dir="runs/acros")
     parser.set_defaults(**defaults)
     inputs, args = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)

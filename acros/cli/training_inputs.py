@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from acros.trainer.arguments import PathwayArguments, option
-from acros_common.cli.options import check_not_read
-from acros_common.models.precision import DTYPES
+from acros_common.cli.files import check_not_read
+from acros_common.cli.flags import DELIMITER, DTYPES, ENCODING
 
 
 @dataclass
@@ -16,8 +16,8 @@ class TrainingInputs:
 
     dataset_config: str | None = option(None, "A Hub dataset's configuration.")
     split: str = option("train", "A Hub dataset's split.")
-    encoding: str | None = option(None, "The files' encoding, if it is not Unicode.")
-    delimiter: str | None = option(None, "A table's separator, if it is not detected.")
+    encoding: str | None = option(None, ENCODING.help)
+    delimiter: str | None = option(None, DELIMITER.help)
     dry_run: bool = option(False, "Time a few steps, estimate the run's time and memory, and save nothing.")
     dtype: str | None = option(None, "A frozen backbone's dtype: float32, or bfloat16 under --bf16, by default.")
 

@@ -1,1 +1,1 @@
-"""What both commands share: the dispatcher, the parser and common flags."""
+"""What both programs share: the tables of commands, the flags, and the handling of the files that flags name."""

@@ -1,16 +1,18 @@
-"""The `acros` and `langfir` programs: their subcommands, and how one is chosen and run.
+"""The `acros` and `langfir` programs: their subcommands, how one is run, and how bad input becomes one line.
 
 The console scripts start here, outside both packages, so help and a mistyped command do not wait for torch.
 """
 
 import io
+import os
 import pkgutil
 import sys
-from collections.abc import Mapping, Sequence
+import traceback
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
-
-from acros_common.cli.errors import check_decoded, one_line_errors
 
 
 class Command(NamedTuple):
@@ -54,15 +56,15 @@ ACROS = Program(
     {
         "induce": Command("induce:main", "build or train a sense pathway beside a frozen decoder"),
         "adapt": Command("adapt:main", "teach an ACROS model another language, from sentence pairs"),
-        "merge": Command("merge:main", "make a whole checkpoint of a LoRA adapter"),
-        "push": Command("push:main", "put a saved checkpoint or adapter on the Hub"),
-        "convert": Command("convert:main", "make one of our checkpoints from one of the paper's authors'"),
-        "senses": Command("senses:main", "show a word's senses in one or more sentences"),
-        "wsd": Command("wsd:main", "say which meaning a word has in a sentence, or tag every word of a file"),
-        "steer": Command("steer:main", "edit a word's senses, and show which next words rise and fall"),
-        "eval": Command("evaluate:main", "run one of the paper's evaluations, beside its controls"),
-        "compare": Command("compare:main", "test the difference between two results"),
-        "average": Command("average:main", "average results over languages, with intervals"),
+        "merge": Command("checkpoints:merge", "make a whole checkpoint of a LoRA adapter"),
+        "push": Command("checkpoints:push", "put a saved checkpoint or adapter on the Hub"),
+        "convert": Command("checkpoints:convert", "make one of our checkpoints from one of the paper's authors'"),
+        "senses": Command("words:senses", "show a word's senses in one or more sentences"),
+        "wsd": Command("words:wsd", "say which meaning a word has in a sentence, or tag every word of a file"),
+        "steer": Command("words:steer", "edit a word's senses, and show which next words rise and fall"),
+        "eval": Command("evaluate:evaluate", "run one of the paper's evaluations, beside its controls"),
+        "compare": Command("evaluate:compare", "test the difference between two results"),
+        "average": Command("evaluate:average", "average results over languages, with intervals"),
     },
 )
 LANGFIR = Program(
@@ -75,8 +77,67 @@ LANGFIR = Program(
         "export": Command(
             "export:main", "write a vector as a LoRA adapter, a whole model or a llama.cpp control vector"
         ),
-        "push": Command("push:main", "add a saved vector to a Hub repository"),
-        "benchmark": Command("benchmark:main", "compare steering methods on the paper's translation task"),
-        "analyze": Command("analyze:main", "study a model's language features"),
+        "push": Command("vectors:push", "add a saved vector to a Hub repository"),
+        "benchmark": Command("experiments:benchmark", "compare steering methods on the paper's translation task"),
+        "analyze": Command("experiments:analyze", "study a model's language features"),
     },
 )
+
+
+@contextmanager
+def one_line_errors(program: str) -> Iterator[None]:
+    """Exit with one line if the block fails on its input: code 2, or 1 for a run that diverged."""
+    try:
+        yield
+    except Exception as error:
+        message = _explain(error)
+        if message is None:
+            raise
+        print(f"{program}: {' '.join(message.split())}", file=sys.stderr)
+        raise SystemExit(1 if isinstance(error, FloatingPointError) else 2) from None
+
+
+def check_decoded(arguments: Iterable[str]) -> None:
+    """Raise a ValueError if an argument has bytes that Python could not decode, unless they name an existing file."""
+    for argument in arguments:
+        path = Path(argument.partition("=")[2] if argument.startswith("--") else argument)
+        if any(_has_raw_bytes(place.name) and not os.path.exists(place) for place in (path, *path.parents)):
+            shown = os.fsencode(argument).decode(errors="backslashreplace")
+            raise ValueError(f"the argument '{shown}' is not UTF-8; set your terminal to UTF-8, or convert the text")
+
+
+def _has_raw_bytes(text: str) -> bool:
+    return any("\udc80" <= character <= "\udcff" for character in text)
+
+
+def _explain(error: Exception) -> str | None:
+    """Return what to tell the user, or None for an error that is our fault, which keeps its traceback."""
+    # By name: the Hub's HTTP library varies by release, and importing it would slow the answer to a mistyped command.
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    if "SafetensorError" in kinds and "deserializ" in str(error):
+        return f"{error}; the weights file is damaged, so get a fresh copy"
+    if "SafetensorError" in kinds:
+        return f"{error}; check the disk space"
+    if "TransportError" in kinds:
+        from huggingface_hub import constants
+
+        return f"could not reach the Hub at {constants.ENDPOINT} ({error}); check the network, or use local files"
+    if isinstance(error, ValueError | OSError | ImportError | FloatingPointError):
+        return str(error)
+    if type(error) is Exception and "(os error " in str(error):  # How the tokenizers library fails to write.
+        return f"could not write the tokenizer: {error}; check the disk space"
+    source = _model_being_loaded(error)
+    if source and not kinds & {"MemoryError", "OutOfMemoryError"}:
+        return (
+            f"could not load {source} ({type(error).__name__}: {error}); if its config.json or another file was "
+            "edited, undo that or get a fresh copy"
+        )
+    return None
+
+
+def _model_being_loaded(error: Exception) -> object:
+    """Transformers raises any class of error on a wrong value in a model's files, so tell it by where it was raised."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "from_pretrained" and "pretrained_model_name_or_path" in frame.f_locals:
+            return frame.f_locals["pretrained_model_name_or_path"]
+    return None

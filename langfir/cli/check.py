@@ -6,29 +6,47 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from acros.loading import load_model
-from acros_common.cli.options import (
-    add_device_flags,
-    add_file_flags,
-    announced,
-    check_output,
-    file_options,
-    json_object,
-    positive,
-)
-from acros_common.cli.parser import Parser
-from acros_common.language_id import DEFAULT_IDENTIFIER
+from acros_common.cli.files import announced, check_output, file_options
+from acros_common.cli.flags import DEVICE_FLAGS, FILE_FLAGS, NEW_TOKENS, OUTPUT, Flag, Parser, positive
 from acros_common.results import RESULT
 from langfir import SteeringVector
 from langfir.checking import check, load_encoder, load_identifier, read_prompts
 from langfir.checking.answering import BATCH_SIZE, MAX_NEW_TOKENS
 from langfir.checking.judges import DEFAULT_ENCODER
 from langfir.checking.report import report
-from langfir.cli.generate import hub_model_of
+from langfir.cli.vectors import (
+    CHAT_TEMPLATE_KWARGS,
+    KEEP_CODE,
+    LANGUAGE_ID,
+    OWN_MODEL,
+    STRENGTH,
+    VECTOR_FLAGS,
+    hub_model_of,
+)
+
+FLAGS = (
+    *VECTOR_FLAGS,
+    OWN_MODEL,
+    Flag("--prompts", "A prompt a line, or a table; by default 20 embedded ones.", metavar="FILE"),
+    Flag("--limit", "Use only the first N prompts.", type=positive),
+    NEW_TOKENS.but(default=MAX_NEW_TOKENS),
+    Flag("--batch_size", "Prompts answered at once.", type=positive, default=BATCH_SIZE),
+    STRENGTH,
+    KEEP_CODE,
+    Flag("--system", "The system prompt; by default 'Always answer in LANGUAGE.'"),
+    CHAT_TEMPLATE_KWARGS,
+    LANGUAGE_ID,
+    Flag("--similarity_model", "A multilingual sentence encoder.", default=DEFAULT_ENCODER),
+    Flag("--show", "Print the answers to the first N prompts.", type=int, default=5, metavar="N"),
+    OUTPUT.but("Write the figures and every answer as JSON."),
+    *FILE_FLAGS,
+    *DEVICE_FLAGS,
+)
 
 
 def main(argv: Sequence[str]) -> None:
     """Run `langfir check`."""
-    flags = _parser().parse_args(argv)
+    flags = Parser("langfir check", __doc__, FLAGS).parse_args(argv)
     if flags.show < 0:
         raise ValueError(f"--show is {flags.show}; give 0 or more")
     check_output(flags.output, RESULT, flags.prompts)
@@ -60,25 +78,3 @@ def main(argv: Sequence[str]) -> None:
     if flags.output:
         result.save(flags.output)
     print(report(result, flags.show))
-
-
-def _parser() -> Parser:
-    parser = Parser(prog="langfir check", description=__doc__)
-    parser.add_argument("--vectors", default="vectors", help="A folder, file or Hub repository of vectors.")
-    parser.add_argument("--language", help="Needed if there are several.")
-    parser.add_argument("--model", help="By default, the one that the vector was made for.")
-    parser.add_argument("--prompts", metavar="FILE", help="A prompt a line, or a table; by default 20 embedded ones.")
-    parser.add_argument("--limit", type=positive, help="Use only the first N prompts.")
-    parser.add_argument("--max_new_tokens", type=positive, default=MAX_NEW_TOKENS, help="The most tokens an answer.")
-    parser.add_argument("--batch_size", type=positive, default=BATCH_SIZE, help="Prompts answered at once.")
-    parser.add_argument("--strength", type=float, default=1.0, help="Scales the vector's effect.")
-    parser.add_argument("--keep_code", action="store_true", help="Do not steer fenced code or the keys of JSON.")
-    parser.add_argument("--system", help="The system prompt; by default 'Always answer in LANGUAGE.'")
-    parser.add_argument("--chat_template_kwargs", type=json_object, metavar="JSON", help="The template's variables.")
-    parser.add_argument("--language_id", default=DEFAULT_IDENTIFIER, help="A fastText model, such as lid.176.ftz.")
-    parser.add_argument("--similarity_model", default=DEFAULT_ENCODER, help="A multilingual sentence encoder.")
-    parser.add_argument("--show", type=int, default=5, metavar="N", help="Print the answers to the first N prompts.")
-    parser.add_argument("--output", metavar="FILE", help="Write the figures and every answer as JSON.")
-    add_file_flags(parser)
-    add_device_flags(parser)
-    return parser

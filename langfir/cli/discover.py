@@ -6,12 +6,12 @@ from itertools import islice
 from pathlib import Path
 
 from acros.loading import load_model
-from acros_common.cli.options import add_device_flags, add_file_flags, announced, check_not_read, file_options, positive
-from acros_common.cli.parser import Parser
+from acros_common.cli.files import announced, check_not_read, file_options
+from acros_common.cli.flags import DEVICE_FLAGS, FILE_FLAGS, MODEL, SEED, Flag, Parser, positive
 from acros_common.data import read_texts
 from acros_common.languages import language_code
 from langfir import discover, load_sae
-from langfir.cli.push import push_command
+from langfir.cli.vectors import SAE_ID, THRESHOLD, push_command
 from langfir.discovery.clamping import check_enough
 from langfir.discovery.discovering import DISCOVERY_METHODS, choose_method
 from langfir.discovery.other_languages import Contrast, other_languages
@@ -19,9 +19,40 @@ from langfir.methods.making import check_contrast
 from langfir.vector.file_format import file_name
 from langfir.vector.storage import check_room
 
+FLAGS = (
+    MODEL.but(required=True),
+    Flag("--data", "A file with a sentence a line, a table, or a Hub dataset.", required=True),
+    Flag("--language", "Such as de, deu or deu_Latn.", required=True),
+    Flag("--method", "clamp is the one for chat. By default a vector adds.", choices=DISCOVERY_METHODS),
+    Flag("--output_dir", "The vector is added to this folder.", default="vectors"),
+    Flag("--overwrite", "Replace the folder's vector for this language.", action="store_true"),
+    Flag("--push_to_hub", "Also add it to this Hub repository.", metavar="REPO"),
+    Flag("--sae", "An SAE's folder, Hub repository or sae-lens release; by default none."),
+    SAE_ID,
+    Flag("--contrast", "Sentences to steer away from, in place of random tokens (DiffMean)."),
+    Flag(
+        "--contrast_language",
+        "clamp: a language to steer away from. Repeat it for more.",
+        nargs=2,
+        action="append",
+        metavar=("CODE", "FILE"),
+    ),
+    Flag("--extend_contrast", "clamp: keep the embedded languages too.", action="store_true"),
+    Flag("--layer", "Steer this block's output; by default the layer is chosen.", type=int),
+    Flag("--scale", "The added vector's length; by default it is chosen.", type=float),
+    Flag("--relative_scale", "That length as a share of the residual norm.", type=float),
+    THRESHOLD,
+    Flag("--top_k", "The most features in the direction.", type=positive, default=100),
+    Flag("--max_sentences", "How many sentences are used.", type=positive, default=100),
+    SEED.but("For the random tokens and the held-out sentences."),
+    *FILE_FLAGS,
+    *DEVICE_FLAGS,
+)
+
 
 def main(argv: Sequence[str]) -> None:
-    flags = _parser().parse_args(argv)
+    """Run `langfir discover`."""
+    flags = Parser("langfir discover", __doc__, FLAGS).parse_args(argv)
     _check_output(flags)
     sentences = list(islice(announced(read_texts(flags.data, **file_options(flags))), flags.max_sentences))
     contrast = _contrast(flags)
@@ -88,37 +119,3 @@ def _check_output(flags: argparse.Namespace) -> None:
         if flags.push_to_hub:
             refusal += f". To push it as it is, run `{push_command(flags.push_to_hub, path)}`"
         raise FileExistsError(refusal)
-
-
-def _parser() -> Parser:
-    parser = Parser(prog="langfir discover", description=__doc__)
-    parser.add_argument("--model", required=True, help="A decoder's Hub id or folder.")
-    parser.add_argument("--data", required=True, help="A file with a sentence a line, a table, or a Hub dataset.")
-    parser.add_argument("--language", required=True, help="Such as de, deu or deu_Latn.")
-    parser.add_argument(
-        "--method", choices=DISCOVERY_METHODS, help="clamp is the one for chat. By default a vector adds."
-    )
-    parser.add_argument("--output_dir", default="vectors", help="The vector is added to this folder.")
-    parser.add_argument("--overwrite", action="store_true", help="Replace the folder's vector for this language.")
-    parser.add_argument("--push_to_hub", metavar="REPO", help="Also add it to this Hub repository.")
-    parser.add_argument("--sae", help="An SAE's folder, Hub repository or sae-lens release; by default none.")
-    parser.add_argument("--sae_id", help="Its id in the release, or its subfolder.")
-    parser.add_argument("--contrast", help="Sentences to steer away from, in place of random tokens (DiffMean).")
-    parser.add_argument(
-        "--contrast_language",
-        nargs=2,
-        action="append",
-        metavar=("CODE", "FILE"),
-        help="clamp: a language to steer away from. Repeat it for more.",
-    )
-    parser.add_argument("--extend_contrast", action="store_true", help="clamp: keep the embedded languages too.")
-    parser.add_argument("--layer", type=int, help="Steer this block's output; by default the layer is chosen.")
-    parser.add_argument("--scale", type=float, help="The added vector's length; by default it is chosen.")
-    parser.add_argument("--relative_scale", type=float, help="That length as a share of the residual norm.")
-    parser.add_argument("--threshold", type=float, default=0.8, help="How often a feature must be active.")
-    parser.add_argument("--top_k", type=positive, default=100, help="The most features in the direction.")
-    parser.add_argument("--max_sentences", type=positive, default=100, help="How many sentences are used.")
-    parser.add_argument("--seed", type=int, default=0, help="For the random tokens and the held-out sentences.")
-    add_file_flags(parser)
-    add_device_flags(parser)
-    return parser

@@ -6,20 +6,34 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from acros.loading import load_model
-from acros_common.cli.options import add_device_flags, add_file_flags, announced, check_not_read, file_options, positive
-from acros_common.cli.parser import Parser
+from acros_common.cli.files import announced, check_not_read, file_options
+from acros_common.cli.flags import DEVICE_FLAGS, FILE_FLAGS, Flag, Parser, positive
 from langfir import SteeringVector
 from langfir.activations.identity import name_of
 from langfir.checking import read_prompts
-from langfir.cli.generate import hub_model_of
+from langfir.cli.vectors import OWN_MODEL, STRENGTH, VECTOR_FLAGS, hub_model_of
 from langfir.serving.exporting import check_export, export_lora, export_merged
 from langfir.serving.fitting import RANK, choose_prompts
 from langfir.vector.export import export_gguf
 
+FLAGS = (
+    Flag("--format", "gguf only adds.", choices=("gguf", "lora", "merged"), default="gguf"),
+    *VECTOR_FLAGS,
+    Flag("--output", "By default LANGUAGE.gguf, or the folder LANGUAGE-FORMAT."),
+    STRENGTH,
+    OWN_MODEL,
+    Flag("--same_model", "--model is that model under another name.", action="store_true"),
+    Flag("--prompts", "Prompts like your users', to fit on.", metavar="FILE"),
+    Flag("--rank", "The adapter's rank.", type=positive, default=RANK),
+    Flag("--gguf_model", "The model's GGUF file: also write adapter.gguf for it.", metavar="FILE"),
+    *FILE_FLAGS,
+    *DEVICE_FLAGS,
+)
+
 
 def main(argv: Sequence[str]) -> None:
     """Run `langfir export`."""
-    flags = _parser().parse_args(argv)
+    flags = Parser("langfir export", __doc__, FLAGS).parse_args(argv)
     if flags.gguf_model and flags.format != "lora":
         raise ValueError("--gguf_model is for a LoRA adapter; add --format lora")
     vector = SteeringVector.from_pretrained(flags.vectors, flags.language)
@@ -54,20 +68,3 @@ def _export_weights(vector: SteeringVector, flags: argparse.Namespace) -> None:
     else:
         fidelity = export_merged(model, tokenizer, vector, folder, prompts, **options)
     print(f"{fidelity}\nsaved to {folder}")
-
-
-def _parser() -> Parser:
-    parser = Parser(prog="langfir export", description=__doc__)
-    parser.add_argument("--format", choices=("gguf", "lora", "merged"), default="gguf", help="gguf only adds.")
-    parser.add_argument("--vectors", default="vectors", help="A folder, file or Hub repository of vectors.")
-    parser.add_argument("--language", help="Needed if there are several.")
-    parser.add_argument("--output", help="By default LANGUAGE.gguf, or the folder LANGUAGE-FORMAT.")
-    parser.add_argument("--strength", type=float, default=1.0, help="Scales the vector's effect.")
-    parser.add_argument("--model", help="By default, the one that the vector was made for.")
-    parser.add_argument("--same_model", action="store_true", help="--model is that model under another name.")
-    parser.add_argument("--prompts", metavar="FILE", help="Prompts like your users', to fit on.")
-    parser.add_argument("--rank", type=positive, default=RANK, help="The adapter's rank.")
-    parser.add_argument("--gguf_model", metavar="FILE", help="The model's GGUF file: also write adapter.gguf for it.")
-    add_file_flags(parser)
-    add_device_flags(parser)
-    return parser

@@ -2,32 +2,50 @@
 
 import argparse
 import json
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from transformers import set_seed
 
 from acros.loading import load_model
-from acros_common.cli.options import add_device_flags, positive
-from acros_common.cli.parser import Parser
-from acros_common.hub import is_hub_id
+from acros_common.cli.flags import DEVICE_FLAGS, NEW_TOKENS, SEED, Flag, Parser, above_zero, positive, share, whole
 from acros_common.json_types import JsonObject
 from langfir import SteeringVector, continue_texts
+from langfir.cli.vectors import CHAT_TEMPLATE_KWARGS, KEEP_CODE, OWN_MODEL, STRENGTH, VECTOR_FLAGS, hub_model_of
 from langfir.vector.chats import Prompt, as_messages, check_messages
 from langfir.vector.hooks import POSITIONS
 
-LARGEST_WHOLE = 2**32 - 1  # NumPy takes no larger seed.
+FLAGS = (
+    Flag("prompt", "With --messages, the user's next turn, which may be left out.", required=False),
+    *VECTOR_FLAGS,
+    OWN_MODEL,
+    STRENGTH.but(default=None),
+    KEEP_CODE,
+    Flag("--positions", "Where the vector is added.", choices=POSITIONS, default="last"),
+    Flag("--compare", "Also print the unsteered text.", action="store_true"),
+    Flag("--chat", "Use the chat template. The next three imply it.", action="store_true"),
+    Flag("--system", "A system prompt."),
+    Flag("--messages", "The chat so far: a JSON list of messages.", metavar="FILE"),
+    CHAT_TEMPLATE_KWARGS,
+    NEW_TOKENS.but(default=40),
+    Flag("--do_sample", "Sample the tokens. The next three imply it.", action="store_true"),
+    Flag("--temperature", "Below 1 is safer, above 1 more varied.", type=above_zero),
+    Flag("--top_p", "Sample from the likeliest tokens with this much probability.", type=share),
+    Flag("--top_k", "Sample from this many tokens; 0 is all.", type=whole),
+    SEED.but("Makes sampling repeatable.", type=whole, default=None),
+    Flag("--num_beams", "The width of a beam search.", type=positive),
+    Flag("--repetition_penalty", "Above 1 discourages repeats.", type=above_zero),
+    Flag("--stop_strings", "Stop after any of these.", nargs="+", metavar="TEXT"),
+    *DEVICE_FLAGS,
+)
 
 
 def main(argv: Sequence[str]) -> None:
-    flags = _parser().parse_args(argv)
+    """Run `langfir generate`."""
+    flags = Parser("langfir generate", __doc__, FLAGS).parse_args(argv)
     prompt = _prompt(flags)
     options = _generation_options(flags)
     vector = SteeringVector.from_pretrained(flags.vectors, flags.language)
-    if flags.scale is not None:
-        vector = replace(vector, scale=flags.scale)
     model, tokenizer = load_model(flags.model or hub_model_of(vector), flags.dtype, flags.device)
 
     if flags.seed is not None:
@@ -77,87 +95,3 @@ def _generation_options(flags: argparse.Namespace) -> JsonObject:
         "stop_strings": flags.stop_strings,
     }
     return {name: value for name, value in options.items() if value is not None}
-
-
-def hub_model_of(vector: SteeringVector) -> str:
-    """Return the Hub id of the model that `vector` was made for."""
-    if vector.base_model is None or not is_hub_id(vector.base_model):
-        raise ValueError("the vector names no model on the Hub; give --model")
-    return vector.base_model
-
-
-def _parser() -> Parser:
-    parser = Parser(prog="langfir generate", description=__doc__)
-    prompt = parser.add_argument("prompt", help="With --messages, the user's next turn, which may be left out.")
-    prompt.required = False  # Unlike nargs="?", this finds a prompt after flags on every Python.
-    parser.add_argument("--vectors", default="vectors", help="A folder, file or Hub repository of vectors.")
-    parser.add_argument("--language", help="Needed if there are several.")
-    parser.add_argument("--model", help="By default, the one that the vector was made for.")
-    parser.add_argument("--scale", type=float, help="Instead of the vector's own.")
-    parser.add_argument("--strength", type=_finite, help="Multiplies the steering; by default 1.")
-    parser.add_argument("--keep_code", action="store_true", help="Leave fenced code and the keys of JSON unsteered.")
-    parser.add_argument("--positions", choices=POSITIONS, default="last", help="Where the vector is added.")
-    parser.add_argument("--compare", action="store_true", help="Also print the unsteered text.")
-    _add_chat_flags(parser)
-    _add_decoding_flags(parser)
-    add_device_flags(parser)
-    return parser
-
-
-def _add_chat_flags(parser: Parser) -> None:
-    parser.add_argument("--chat", action="store_true", help="Use the chat template. The next three imply it.")
-    parser.add_argument("--system", help="A system prompt.")
-    parser.add_argument("--messages", metavar="FILE", help="The chat so far: a JSON list of messages.")
-    parser.add_argument(
-        "--chat_template_kwargs", type=_json_object, metavar="JSON", help="Such as '{\"enable_thinking\": false}'."
-    )
-
-
-def _add_decoding_flags(parser: Parser) -> None:
-    parser.add_argument("--max_new_tokens", type=positive, default=40, help="The most tokens to write.")
-    parser.add_argument("--do_sample", action="store_true", help="Sample the tokens. The next three imply it.")
-    parser.add_argument("--temperature", type=_above_zero, help="Below 1 is safer, above 1 more varied.")
-    parser.add_argument("--top_p", type=_share, help="Sample from the likeliest tokens with this much probability.")
-    parser.add_argument("--top_k", type=_whole, help="Sample from this many tokens; 0 is all.")
-    parser.add_argument("--seed", type=_whole, help="Makes sampling repeatable.")
-    parser.add_argument("--num_beams", type=positive, help="The width of a beam search.")
-    parser.add_argument("--repetition_penalty", type=_above_zero, help="Above 1 discourages repeats.")
-    parser.add_argument("--stop_strings", nargs="+", metavar="TEXT", help="Stop after any of these.")
-
-
-def _finite(text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a finite number")
-    return number
-
-
-def _above_zero(text: str) -> float:
-    if _finite(text) <= 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not above 0")
-    return float(text)
-
-
-def _share(text: str) -> float:
-    if not 0 < _finite(text) <= 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not above 0 and at most 1")
-    return float(text)
-
-
-def _whole(text: str) -> int:
-    if not text.isdecimal() or int(text) > LARGEST_WHOLE:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to {LARGEST_WHOLE}")
-    return int(text)
-
-
-def _json_object(text: str) -> JsonObject:
-    try:
-        value = json.loads(text)
-    except ValueError:
-        value = None
-    if not isinstance(value, dict):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a JSON object, such as '{{\"enable_thinking\": false}}'")
-    return value

@@ -1,6 +1,5 @@
 """Train a small sparse autoencoder on your text, for `langfir discover --sae`."""
 
-import argparse
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,8 +7,8 @@ from pathlib import Path
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.loading import load_model
-from acros_common.cli.options import add_device_flags, add_file_flags, announced, check_not_read, file_options, positive
-from acros_common.cli.parser import Parser
+from acros_common.cli.files import announced, check_not_read, file_options
+from acros_common.cli.flags import DEVICE_FLAGS, FILE_FLAGS, MODEL, SEED, Flag, Parser, positive
 from acros_common.data import Texts, read_texts
 from acros_common.data.texts import hold_out
 from langfir.activations.layers import layer_at
@@ -22,10 +21,29 @@ from storage_acros import check_folder
 
 FEWEST_HELD_OUT = 10  # The paper finds a language's features from as few sentences.
 
+FLAGS = (
+    MODEL.but(required=True),
+    Flag("--data", "Files or Hub datasets, one a language. They share --max_tokens.", required=True, nargs="+"),
+    Flag("--english", "English of the same kind, to centre the SAE on; else embedded samples."),
+    Flag("--output_dir", "Where the SAE is saved.", default="sae"),
+    Flag("--overwrite", "Replace the SAE that is there.", action="store_true"),
+    Flag("--layer", "Read this block's output; by default at 70%% of the depth.", type=int),
+    Flag("--layers", "Instead, one SAE for each, in OUTPUT_DIR/layer_N.", type=int, nargs="+"),
+    Flag("--width", "The number of features.", type=positive, default=1024),
+    Flag("--k", "How many are active at a token, on average.", type=positive, default=16),
+    Flag("--max_tokens", "How much of the text is read.", type=positive, default=50_000),
+    Flag("--steps", "Updates, of 512 tokens each.", type=positive, default=1500),
+    SEED.but("For the first weights and the batches."),
+    Flag("--architecture", "One of sae-lens's.", choices=ARCHITECTURES, default="topk"),
+    Flag("--cache_dir", "Keep the activations here, to resume or to try other settings."),
+    *FILE_FLAGS,
+    *DEVICE_FLAGS,
+)
+
 
 def main(argv: Sequence[str]) -> None:
-    """Run `langfir train-sae` with the arguments `argv`."""
-    flags = _parse(argv)
+    """Run `langfir train-sae`."""
+    flags = Parser("langfir train-sae", __doc__, FLAGS).parse_args(argv)
     if flags.layers and flags.layer is not None:
         raise ValueError("--layer and --layers are both given; give one")
     recipe = Recipe(flags.architecture, flags.width, flags.k, flags.steps, flags.seed)
@@ -74,26 +92,3 @@ def _report(
         print("On held-out text:", *(sae_quality(sae, stores) for sae in saes), sep="\n")
     for name in held_out.keys() - stores.keys():
         print(f"{name} has too few texts to hold any out, so it has no figures")
-
-
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = Parser(prog="langfir train-sae", description=__doc__)
-    parser.add_argument("--model", required=True, help="A decoder's Hub id or folder.")
-    parser.add_argument(
-        "--data", required=True, nargs="+", help="Files or Hub datasets, one a language. They share --max_tokens."
-    )
-    parser.add_argument("--english", help="English of the same kind, to centre the SAE on; else embedded samples.")
-    parser.add_argument("--output_dir", default="sae", help="Where the SAE is saved.")
-    parser.add_argument("--overwrite", action="store_true", help="Replace the SAE that is there.")
-    parser.add_argument("--layer", type=int, help="Read this block's output; by default at 70%% of the depth.")
-    parser.add_argument("--layers", type=int, nargs="+", help="Instead, one SAE for each, in OUTPUT_DIR/layer_N.")
-    parser.add_argument("--width", type=positive, default=1024, help="The number of features.")
-    parser.add_argument("--k", type=positive, default=16, help="How many are active at a token, on average.")
-    parser.add_argument("--max_tokens", type=positive, default=50_000, help="How much of the text is read.")
-    parser.add_argument("--steps", type=positive, default=1500, help="Updates, of 512 tokens each.")
-    parser.add_argument("--seed", type=int, default=0, help="For the first weights and the batches.")
-    parser.add_argument("--architecture", choices=ARCHITECTURES, default="topk", help="One of sae-lens's.")
-    parser.add_argument("--cache_dir", help="Keep the activations here, to resume or to try other settings.")
-    add_file_flags(parser)
-    add_device_flags(parser)
-    return parser.parse_args(argv)

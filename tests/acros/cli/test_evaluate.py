@@ -3,8 +3,8 @@ import json
 import pytest
 
 from acros.cli import main
-from acros.cli.evaluate import _parser
-from acros.cli.evaluation_tasks import TASKS
+from acros.cli.evaluate import EVAL_FLAGS, TASKS
+from acros_common.cli.flags import Parser
 from support.cli import printed, refusal
 
 
@@ -44,7 +44,9 @@ def test_a_limit_on_pairs_is_a_seeded_sample_of_the_whole_file(tmp_path):
         file.write_text("".join(f"Sentence {number}\n" for number in range(100)))
 
     def numbers(*seed):
-        flags = _parser().parse_args(["retrieval", "unused", *map(str, files), "--limit", "5", *seed])
+        flags = Parser("acros eval", None, EVAL_FLAGS).parse_args(
+            ["retrieval", "unused", *map(str, files), "--limit", "5", *seed]
+        )
         return [int(source.split()[1]) for source, _ in TASKS["retrieval"].read(flags)]
 
     assert numbers() == [5, 33, 49, 53, 97]  # Published figures depend on this draw.

@@ -1,7 +1,5 @@
-"""Flags that several commands share, and what the commands do with their values."""
+"""The files that flags name: read the inputs as the flags say, and keep every output off them."""
 
-import argparse
-import json
 import os
 from collections.abc import Sequence
 from fnmatch import fnmatch
@@ -10,12 +8,9 @@ from typing import Any, Protocol, TextIO, TypedDict, TypeVar
 
 from acros_common.data import Pairs, Texts, read_parallel
 from acros_common.data.file_lists import files_in
-from acros_common.json_types import JsonObject
-from acros_common.models.precision import DTYPES
 from storage_acros import Kind, check_file
 
 Read = TypeVar("Read", Texts, Pairs)
-TEXT_COLUMN_HELP = "The column that holds the text, by name or by number from 1. In chats, user or assistant."
 
 
 class TextFileFlags(Protocol):
@@ -40,38 +35,6 @@ class FileOptions(TypedDict):
     column: str | None
     encoding: str | None
     delimiter: str | None
-
-
-def positive(text: str) -> int:
-    """Return `text` as a whole number, 1 or more. Give it as a flag's `type`."""
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
-    return int(text)
-
-
-def json_object(text: str) -> JsonObject:
-    """Return the JSON object that `text` spells. Give it as a flag's `type`."""
-    refusal = argparse.ArgumentTypeError(f'{text!r} is not a JSON object, such as {{"enable_thinking": false}}')
-    try:
-        value = json.loads(text)
-    except ValueError:
-        raise refusal from None
-    if not isinstance(value, dict):
-        raise refusal
-    return value
-
-
-def add_device_flags(parser: argparse.ArgumentParser) -> None:
-    """Add `--dtype` and `--device`, which say how a model is loaded."""
-    parser.add_argument("--dtype", choices=DTYPES, default="float32", help="The model's precision.")
-    parser.add_argument("--device", help="cpu, cuda, mps, or auto to spread the model; by default the best there is.")
-
-
-def add_file_flags(parser: argparse.ArgumentParser) -> None:
-    """Add `--text_column`, `--encoding` and `--delimiter`, which `file_options` reads."""
-    parser.add_argument("--text_column", help=TEXT_COLUMN_HELP)
-    parser.add_argument("--encoding", help="The file's encoding, if it is not Unicode.")
-    parser.add_argument("--delimiter", help="A table's separator, if it is not detected; none reads whole lines.")
 
 
 def file_options(flags: TextFileFlags) -> FileOptions:
