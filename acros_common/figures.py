@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from acros_common.extras import require
+from acros_common.json_types import JsonObject
 from storage_acros import Kind, writing_file
 
 if TYPE_CHECKING:
@@ -26,5 +27,5 @@ def save_figure(figure: "Figure", path: str | os.PathLike[str]) -> None:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     with writing_file(path, FIGURE) as scratch:
-        signature = {"metadata": {"Creator": CREATOR}} if scratch.suffix.lower() in WITH_METADATA else {}
+        signature: JsonObject = {"metadata": {"Creator": CREATOR}} if scratch.suffix.lower() in WITH_METADATA else {}
         figure.savefig(scratch, dpi=130, **signature)

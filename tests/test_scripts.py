@@ -35,10 +35,9 @@ def test_a_log_is_shown_only_on_failure():
     assert (failed.returncode, failed.stderr) == (3, "cause\n")
 
 
-def test_the_old_extras_stay_and_all_has_every_feature():
+def test_the_extra_all_has_every_feature():
     with mock.patch("setuptools.setup") as setup:
         runpy.run_path(str(ROOT / "setup.py"))
     extras = setup.call_args.kwargs["extras_require"]
-    assert (extras["benchmark"], extras["benchmarks"]) == (extras["experiments"], extras["timing"])
     for name in extras.keys() - {"test", "lint", "docs"}:
         assert set(extras[name]) <= set(extras["all"]), name

@@ -233,7 +233,8 @@ def _build_grid(flags: argparse.Namespace, absolute_scales: Sequence[float] | No
     for relative, absolute in (("depths", "layers"), ("scales", "absolute_scales")):
         if getattr(flags, relative) and getattr(flags, absolute):
             raise ValueError(f"--{relative} and --{absolute} are both given; give one")
-    axes = {axis.name: getattr(flags, axis.name) for axis in fields(Grid)} | {"absolute_scales": absolute_scales}
+    axes = {axis.name: getattr(flags, axis.name) for axis in fields(Grid)}
+    axes["absolute_scales"] = absolute_scales
     return replace(GRIDS[flags.grid], **{name: values for name, values in axes.items() if values})
 
 
