@@ -1,21 +1,19 @@
-"""The two caches of senses: a layer in each text's KV cache, and a table that outlives the texts.
+"""The pathway's past, as one more layer of the backbone's KV cache.
 
 This file travels with every checkpoint, so it needs only torch and Transformers.
 
 Shapes: B batch, T new tokens, J all positions so far, K senses, D the width of the head, U distinct tokens.
 """
 
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
 
 SPARE_ROWS = 64
 
-Encoder = Callable[[Tensor], Tensor]  # a sense network's `encode`
+Encoder = Callable[[Tensor], Tensor]  # from N token ids or embeddings to their senses, (N,K,D), or a dictionary's codes
 
 
 class SenseCacheLayer(DynamicLayer):
@@ -59,7 +57,22 @@ class SenseCacheLayer(DynamicLayer):
         all_keys, _ = self.update(keys, rows[:, None, :, None])
         return all_keys
 
-    def store(self, senses: Tensor) -> range:
+    def add_embeddings(self, embeddings: Tensor, encode: Encoder) -> Tensor:
+        """Keep the senses of embeddings (B,T,width), and return their rows, (B,T). Without ids, none is shared."""
+        rows = self._store(encode(embeddings.flatten(0, 1)))
+        return torch.arange(rows.start, rows.stop, device=embeddings.device).view(embeddings.shape[:2])
+
+    def add_tokens(self, input_ids: Tensor, encode: Encoder) -> Tensor:
+        """Keep the senses of those token ids (B,T) that are new, and return every token's row, (B,T)."""
+        distinct, inverse = input_ids.unique(return_inverse=True)
+        token_ids = distinct.tolist()
+        new_ids = [token for token in token_ids if token not in self.row_of_token]
+        if new_ids:
+            new_rows = self._store(encode(input_ids.new_tensor(new_ids)))
+            self.row_of_token.update(zip(new_ids, new_rows, strict=True))
+        return input_ids.new_tensor([self.row_of_token[token] for token in token_ids])[inverse]
+
+    def _store(self, senses: Tensor) -> range:
         """Keep new senses, (N,K,D), and return their N rows."""
         start = len(self.senses)
         end = start + len(senses)
@@ -124,100 +137,3 @@ def cached_length(cache: Cache | None) -> int:
             "fill it with this model, not its backbone"
         )
     return with_senses
-
-
-class SenseTable:
-    """The senses of recently seen embeddings, so that decoding seldom reads the sense network's weights.
-
-    Rows are keyed by the embedding's bytes, and `revalidate` drops them all once the network answers a fixed probe
-    differently. Version counters would miss writes through `.data`, fused optimizers and adapters.
-    """
-
-    def __init__(self) -> None:
-        self.rows: OrderedDict[bytes, Tensor] = OrderedDict()  # The least recently used comes first.
-        self.answer: Tensor | None = None
-
-    def clear(self) -> None:
-        """Drop every row, and the network's answer to the probe."""
-        self.rows = OrderedDict()
-        self.answer = None
-
-    def revalidate(self, network: Encoder, width: int, device: torch.device) -> None:
-        """Drop every row if `network`, which reads embeddings of `width`, has changed since the last check."""
-        probe = torch.arange(width, device=device).sin()
-        answer = network(torch.stack([probe, -probe]))
-        if not _identical(self.answer, answer):
-            self.rows = OrderedDict()
-            self.answer = answer
-
-    def look_up(self, network: Encoder, embeddings: Tensor, size: int) -> Tensor:
-        """Return the senses (N,K,D) of embeddings (N,width), computing the unknown ones. Keep the last `size` rows."""
-        rows = self.rows  # Another thread may put a new dictionary in its place.
-        keys = [embedding.tobytes() for embedding in embeddings.float().cpu().numpy()]
-        found: dict[int, Tensor] = {}
-        missing = []
-        for index, key in enumerate(keys):
-            known = rows.pop(key, None)
-            if known is None:
-                missing.append(index)
-            else:
-                found[index] = known
-        if missing:
-            for index, computed in zip(missing, network(embeddings[missing]), strict=True):
-                found[index] = computed.clone()  # A view would keep its whole batch alive.
-
-        senses = [found[index] for index in range(len(keys))]
-        rows.update(zip(keys, senses, strict=True))
-        while len(rows) > size:
-            rows.popitem(last=False)
-        return torch.stack(senses)
-
-
-def _identical(known: Tensor | None, new: Tensor) -> bool:
-    if known is None or known.device != new.device or known.dtype != new.dtype:
-        return False
-    return torch.equal(known, new)
-
-
-@dataclass
-class SenseSource:
-    """Where the senses that a cache layer lacks come from: the table if it has them, and else the sense network."""
-
-    embed: nn.Embedding
-    network: Encoder
-    table: SenseTable
-    table_size: int  # 0 leaves the table out, and empties it.
-    device: torch.device  # The network's.
-
-    def fill(self, layer: SenseCacheLayer, tokens: Tensor) -> Tensor:
-        """Add to `layer` the senses of token ids (B,T) or embeddings (B,T,width). Return their rows there, (B,T)."""
-        if self.table_size <= 0:
-            self.table.clear()
-        elif layer.get_seq_length() == 0 or self.table.answer is None:  # Once a text, not once a token.
-            self.table.revalidate(self.network, self.embed.weight.shape[-1], self.device)
-
-        if tokens.is_floating_point():
-            return self._fill_from_embeddings(layer, tokens)
-        return self._fill_from_ids(layer, tokens)
-
-    def _fill_from_embeddings(self, layer: SenseCacheLayer, embeddings: Tensor) -> Tensor:
-        """Without ids to tell them apart, each position gets a row of its own."""
-        senses = self.network(embeddings.flatten(0, 1).to(self.device))
-        rows = layer.store(senses)
-        return torch.arange(rows.start, rows.stop, device=self.device).view(embeddings.shape[:2])
-
-    def _fill_from_ids(self, layer: SenseCacheLayer, input_ids: Tensor) -> Tensor:
-        distinct, inverse = input_ids.unique(return_inverse=True)
-        token_ids = distinct.tolist()
-        new_ids = [token for token in token_ids if token not in layer.row_of_token]
-        if new_ids:
-            embeddings = self.embed(input_ids.new_tensor([new_ids]).to(self.embed.weight.device))[0]
-            new_rows = layer.store(self._senses_of(embeddings.to(self.device)))
-            layer.row_of_token.update(zip(new_ids, new_rows, strict=True))
-        rows = input_ids.new_tensor([layer.row_of_token[token] for token in token_ids])
-        return rows[inverse].to(self.device)
-
-    def _senses_of(self, embeddings: Tensor) -> Tensor:
-        if self.table_size <= 0:
-            return self.network(embeddings)
-        return self.table.look_up(self.network, embeddings, self.table_size)

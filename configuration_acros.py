@@ -18,6 +18,7 @@ MAX_SENSES = 1024
 OUTPUT_MODES = ("residual", "backpack")
 ACTIVATION_SETTINGS = ("hidden_activation", "hidden_act", "activation_function")  # Families name it differently.
 NOT_THE_BACKBONES = ("name_or_path", "quantization_config", "dtype", "torch_dtype")  # Loading itself applies these.
+RETIRED_SETTINGS = ("sense_table_size",)  # An earlier checkpoint holds them, and they change no result.
 
 JsonObject = dict[str, Any]  # As acros_common.json_types has it, which a checkpoint cannot import.
 Keywords = dict[str, Any]
@@ -33,7 +34,6 @@ class AcrosConfig(PreTrainedConfig):
         sense_activation: the sense network's activation; by default the backbone's.
         output_mode: "residual" is ACROS, H = B + gM. "backpack" is the paper's control, in which a convex mixture
             of senses replaces B.
-        sense_table_size: how many tokens' senses are remembered between inference calls; 0 turns that off.
         base_model: the backbone's Hub id or folder name, for the model card.
         base_model_license: its licence id, for the model card.
         training_runs: the settings and results of each run that trained this model, oldest first.
@@ -61,7 +61,6 @@ class AcrosConfig(PreTrainedConfig):
         sense_intermediate_scale: int = 4,
         sense_activation: str | None = None,
         output_mode: str = "residual",
-        sense_table_size: int = 2048,
         base_model: str | None = None,
         base_model_license: str | None = None,
         training_runs: list[JsonObject] | None = None,
@@ -79,8 +78,6 @@ class AcrosConfig(PreTrainedConfig):
             raise ValueError(f"sense_intermediate_scale={sense_intermediate_scale!r}; use a whole number, 1 or more")
         if output_mode not in OUTPUT_MODES:
             raise ValueError(f"output_mode={output_mode!r}; use one of {', '.join(OUTPUT_MODES)}")
-        if sense_table_size < 0:
-            raise ValueError(f"sense_table_size={sense_table_size}; use a number of tokens, or 0 for no table")
         if sense_network not in SENSE_NETWORKS:
             raise ValueError(f"sense_network={sense_network!r}; use one of {', '.join(SENSE_NETWORKS)}")
         if sense_network == "dictionary":
@@ -91,7 +88,6 @@ class AcrosConfig(PreTrainedConfig):
         self.sense_intermediate_scale = sense_intermediate_scale
         self.sense_activation = sense_activation or _activation_of(self.text_config.get_text_config())
         self.output_mode = output_mode
-        self.sense_table_size = sense_table_size
         self.base_model = base_model
         self.base_model_license = base_model_license
         self.training_runs = training_runs or []
@@ -150,6 +146,7 @@ class AcrosConfig(PreTrainedConfig):
                 f"this is the configuration of a {config_dict.get('model_type')!r} model, not of an ACROS checkpoint; "
                 "wrap a plain decoder with AcrosForCausalLM.from_backbone"
             )
+        config_dict = {name: value for name, value in config_dict.items() if name not in RETIRED_SETTINGS}
         wants_unused = kwargs.pop("return_unused_kwargs", False)
         config, unused = super().from_dict(config_dict, return_unused_kwargs=True, **kwargs)
         decoder_config = config.get_text_config()

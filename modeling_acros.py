@@ -34,7 +34,7 @@ try:  # In a checkpoint the files form a package; installed, they are top-level 
         check_backbone,
         run_with_head_input,
     )
-    from .cache_acros import SenseCacheLayer, SenseSource, SenseTable, cached_length, given_cache
+    from .cache_acros import SenseCacheLayer, cached_length, given_cache
     from .configuration_acros import AcrosConfig
     from .hub_acros import push  # noqa: F401  Transformers 5.0 copies only the files that this one imports.
     from .origin_acros import is_quantized
@@ -51,7 +51,7 @@ except ImportError:
         check_backbone,
         run_with_head_input,
     )
-    from cache_acros import SenseCacheLayer, SenseSource, SenseTable, cached_length, given_cache
+    from cache_acros import SenseCacheLayer, cached_length, given_cache
     from configuration_acros import AcrosConfig
     from origin_acros import is_quantized
     from saving_acros import AcrosPreTrainedModel, load_backbone, origin_of
@@ -349,7 +349,6 @@ class AcrosForCausalLM(WrapsBackbone, AcrosPreTrainedModel, GenerationMixin):
         head_width = self.get_output_embeddings().weight.shape[1]
         self.pathway = SensePathway(config, width, head_width).float()
         self.logits_of = Head(backbone)  # Equation 3
-        self.sense_table = SenseTable()
         self._packing = Packing(backbone)
         self._takes_positions = "position_ids" in inspect.signature(backbone.forward).parameters
         self.post_init()
@@ -472,12 +471,16 @@ class AcrosForCausalLM(WrapsBackbone, AcrosPreTrainedModel, GenerationMixin):
         """Put the batch's senses in `layer`, and run the pathway on its own device and in its own precision."""
         pathway = self.pathway
         device = pathway.gate.device
-        is_inference = not self.training and not torch.is_grad_enabled()
-        is_costly = self.config.sense_network == "paper"  # A dictionary is quicker than a look-up in the table.
-        table_size = self.config.sense_table_size if is_inference and is_costly else 0
-        encode = pathway.sense_network.encode
-        source = SenseSource(self.get_input_embeddings(), encode, self.sense_table, table_size, device)
-        rows = source.fill(layer, batch.tokens)
+        embed = self.get_input_embeddings()
+
+        def encode_tokens(token_ids: Tensor) -> Tensor:
+            embeddings = embed(token_ids[None].to(embed.weight.device))[0]
+            return pathway.sense_network.encode(embeddings.to(device))
+
+        if batch.tokens.is_floating_point():
+            rows = layer.add_embeddings(batch.tokens.to(device), pathway.sense_network.encode)
+        else:
+            rows = layer.add_tokens(batch.tokens, encode_tokens).to(device)
         scales = None if scales is None else scales.to(device)
         return pathway(base.to(pathway.gate), layer, rows, batch.documents.to(device), positions.to(device), scales)
 

@@ -1,7 +1,6 @@
 """Time the paper's sense network against the bare backbone. Use an idle machine.
 
-Every round reads text that no earlier round has read. The sense table is off ("no table"), emptied before each call
-("cold"), or has seen other text first, as in a running server ("warm").
+Every round reads text that no earlier round has read.
 """
 
 import argparse
@@ -23,14 +22,12 @@ from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.dry_run import peak_memory
 from acros.trainer.induction.packing import collate_rows
 from acros_common.samples import sample_path
-from cache_acros import SenseCacheLayer, SenseSource, SenseTable
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.plain import plain_loss
 
 PARTS = ("forward", "generate", "train", "memory")
 NEW_TOKENS = 64
-WARMING_TOKENS = 20_000
 
 #: Takes a round's number, and returns that round's token ids.
 Batches = Callable[[int], Tensor]
@@ -97,35 +94,10 @@ class Benchmark:
         return batch
 
     def _inference_jobs(self, batches: Batches, run: Callable[[PreTrainedModel, Tensor], object]) -> dict[str, Job]:
-        model = self.model
-        size = model.config.sense_table_size
-
-        def with_table(table: SenseTable | None, number: int) -> None:
-            model.sense_table = SenseTable() if table is None else table
-            run(model, batches(number))
-
-        def without_table(number: int) -> None:
-            model.config.sense_table_size = 0
-            with_table(None, number)
-            model.config.sense_table_size = size
-
         return {
-            "backbone": lambda number: run(model.backbone, batches(number)),
-            "no table": without_table,
-            "cold": functools.partial(with_table, None),
-            "warm": functools.partial(with_table, self._warm_table),
+            "backbone": lambda number: run(self.model.backbone, batches(number)),
+            "ours": lambda number: run(self.model, batches(number)),
         }
-
-    @functools.cached_property
-    def _warm_table(self) -> SenseTable:
-        """As it is after `WARMING_TOKENS` of other text."""
-        model = self.model
-        table = SenseTable()
-        encode = model.pathway.sense_network.encode
-        source = SenseSource(model.get_input_embeddings(), encode, table, model.config.sense_table_size, model.device)
-        for ids in self._fresh(1, WARMING_TOKENS)(0).split(1024, dim=1):
-            source.fill(SenseCacheLayer.of(None), ids)
-        return table
 
     def _trainer(self) -> InductionTrainer:
         trainer = InductionTrainer(self.model, InductionArguments(self.folder.name, preset="paper", bf16=False))
@@ -155,7 +127,7 @@ def forward(model: PreTrainedModel, ids: Tensor) -> None:
 
 def sample(model: PreTrainedModel, ids: Tensor) -> None:
     """Generate `NEW_TOKENS` after `ids`."""
-    torch.manual_seed(0)  # Greedy text from a small model loops, which would flatter the table.
+    torch.manual_seed(0)  # Greedy text from a small model loops, which would flatter the sense cache.
     lengths = {"max_new_tokens": NEW_TOKENS, "min_new_tokens": NEW_TOKENS}
     model.generate(ids, attention_mask=torch.ones_like(ids), do_sample=True, pad_token_id=0, **lengths)
 

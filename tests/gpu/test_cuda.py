@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(),
 def test_logits_equal_the_cpus(family):
     model = tiny_acros(family)
     ids = random_ids(2, 150)  # More than one block of queries.
-    expected = model(ids).logits  # This also fills the table of senses, which must then follow the model.
+    expected = model(ids).logits
     logits = model.to(DEVICE)(ids.to(DEVICE)).logits
     assert logits.device.type == DEVICE
     assert_close(logits.cpu(), expected, **TOLERANCE)

@@ -1,4 +1,4 @@
-"""The KV cache's sense layer, and the table of senses, which saves work, stays bounded and never goes stale."""
+"""The KV cache's sense layer, which computes each token's senses once a text, and keeps none for the next."""
 
 import pytest
 import torch
@@ -61,7 +61,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 @torch.no_grad()
-def test_the_table_never_goes_stale(change):
+def test_senses_never_go_stale(change):
     model = tiny_acros()
     ids = torch.tensor([[1, 2, 3, 1]])
     before = model(ids, output_senses=True).senses
@@ -74,20 +74,9 @@ def test_the_table_never_goes_stale(change):
 @torch.no_grad()
 def test_known_tokens_skip_the_sense_network():
     model = tiny_acros()
-    ids = torch.tensor([[1, 2, 3]])
+    ids = torch.tensor([[1, 2, 3, 9]])
     computed = []
-    model(ids)
-    cache = model(torch.tensor([[9]])).past_key_values
+    cache = model(ids).past_key_values
     model.pathway.sense_network.register_forward_hook(lambda module, args, output: computed.append(len(output)))
     model(torch.tensor([[1, 2, 9, 7, 7]]), past_key_values=cache)
     assert computed == [1]
-
-
-@pytest.mark.parametrize("size", [0, 3])
-@torch.no_grad()
-def test_the_table_is_bounded(size):
-    model = tiny_acros(sense_table_size=size)
-    ids = random_ids(2, 20)
-    for _ in range(2):
-        assert_close(model(ids).logits, plain_forward(model, ids)[0], atol=1e-4, rtol=1e-4)
-    assert len(model.sense_table.rows) == size
