@@ -37,7 +37,8 @@ class AcrosConfig(PreTrainedConfig):
         base_model: the backbone's Hub id or folder name, for the model card.
         base_model_license: its licence id, for the model card.
         training_runs: the settings and results of each run that trained this model, oldest first.
-        format_version: the checkpoint format. A newer one than this code knows is refused.
+        format_version: the format that a checkpoint was stored in. An earlier one is read, and saved as the newest.
+            A later one is refused.
         sense_network: "paper" is the ACROS paper's MLP, which must be trained. "dictionary" is ours: a token's senses
             are its K nearest atoms, which `acros.build_dictionary` finds in the backbone's embeddings.
         num_atoms: the size of that dictionary.
@@ -64,7 +65,7 @@ class AcrosConfig(PreTrainedConfig):
         base_model: str | None = None,
         base_model_license: str | None = None,
         training_runs: list[JsonObject] | None = None,
-        format_version: int = 1,
+        format_version: int = FORMAT_VERSION,
         sense_network: str = "paper",
         num_atoms: int = 1024,
         sense_norm_eps: float = USUAL_NORM_EPS,
@@ -95,7 +96,7 @@ class AcrosConfig(PreTrainedConfig):
         self.num_atoms = num_atoms
         self.sense_norm_eps = sense_norm_eps
         self.names_backbone = names_backbone
-        self.format_version = self._oldest_format()
+        self.format_version = FORMAT_VERSION
         kwargs.setdefault("tie_word_embeddings", getattr(self.text_config, "tie_word_embeddings", False))
         super().__init__(**kwargs)
 
@@ -107,12 +108,6 @@ class AcrosConfig(PreTrainedConfig):
     @vocab_size.setter
     def vocab_size(self, size: int) -> None:
         self.get_text_config().vocab_size = size
-
-    def _oldest_format(self) -> int:
-        """An earlier release reads all that it can, and refuses what it would get wrong."""
-        if self.names_backbone or self.sense_norm_eps != USUAL_NORM_EPS:
-            return 3
-        return 2 if self.sense_network == "dictionary" else 1
 
     @staticmethod
     def split_keywords(keywords: Keywords) -> tuple[Keywords, Keywords]:
@@ -160,7 +155,6 @@ class AcrosConfig(PreTrainedConfig):
         """Return what `config.json` holds. The backbone's path is left out, since it may be a private local one."""
         fields = super().to_dict()
         fields["text_config"].pop("_name_or_path", None)
-        fields["format_version"] = self._oldest_format()
         if fields.get("architectures"):  # `transformers serve` looks this name up in Transformers itself.
             fields["architectures"] = ["AutoModelForCausalLM"]
         return fields

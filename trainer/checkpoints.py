@@ -88,11 +88,20 @@ def saved_config(checkpoint: str) -> JsonObject:
 
 
 def saved_run(checkpoint: str) -> JsonObject:
-    """Return the `settings` and `results` of the run that wrote `checkpoint`."""
+    """Return the `settings` and `results` of the run that wrote `checkpoint`, as this release would have."""
     runs = saved_config(checkpoint).get("training_runs")
     if not runs:
         return {"settings": {}, "results": {"steps": 0}}
-    return runs[-1]
+    return _migrated(runs[-1])
+
+
+def _migrated(run: JsonObject) -> JsonObject:
+    """A run from before a setting existed had the value that turns it off."""
+    turned_off = {
+        "induction": {"min_gate": None},
+        "sensia": {"lm_weight": 1.0, "guide_weight": 0.0, "source_lm_weight": 0.0, "predict_end": False},
+    }
+    return {**run, "settings": turned_off.get(run["kind"], {}) | run["settings"]}
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from acros.trainer.checkpoints import ARGUMENTS_FILE, RunRecord, saved_config, s
 from acros_common.json_types import JsonObject
 from configuration_acros import AcrosConfig
 
-# What a run used if its settings lack the name.
-UNRECORDED = {"lm_weight": 1.0, "min_gate": None, "guide_weight": 0.0, "source_lm_weight": 0.0, "predict_end": False}
-RESTORED = (*LEARNING_RATES, *UNRECORDED)
+# Their defaults follow the preset, the model or the release, so a resumed run takes the values that it began with.
+RESTORED = (*LEARNING_RATES, "lm_weight", "min_gate", "guide_weight", "source_lm_weight", "predict_end")
 MODEL_SHAPE = ("base_model", "num_senses", "sense_intermediate_scale", "output_mode")
 MAY_DIFFER = ("max_steps", "sense_init")  # `check_length` has a rule for the first. The second is past.
 
@@ -65,7 +64,7 @@ def environment(args: PathwayArguments) -> JsonObject:
 
 def restore_defaults(args: PathwayArguments, checkpoint: str) -> None:
     """Give `args` the defaults that the run in `checkpoint` began with, even if a later release has changed them."""
-    began_with = {**UNRECORDED, **saved_run(checkpoint)["settings"]}
+    began_with = saved_run(checkpoint)["settings"]
     restored = args.defaulted.intersection(RESTORED, began_with)
     args.set_defaults(**{name: began_with[name] for name in restored})
 

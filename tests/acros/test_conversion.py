@@ -43,7 +43,7 @@ def test_a_converted_checkpoint_gives_the_logits_of_the_equations(kind, tmp_path
     model, _ = acros.load_model(str(tmp_path / "ours"))
     ids = random_ids(2, 7)
     assert_close(model(ids).logits, their_logits(kind, backbone, weights, ids), atol=1e-4, rtol=1e-4)
-    assert model.config.format_version == (1 if kind == "sense_opt" else 3)
+    assert model.config.format_version == 3
     assert str(tmp_path) not in (tmp_path / "ours/config.json").read_text()
 
 

@@ -6,7 +6,8 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from acros import AcrosForCausalLM
-from configuration_acros import FORMAT_VERSION
+from configuration_acros import FORMAT_VERSION, AcrosConfig
+from support.paths import ROOT
 from support.tiny import tiny_acros, tiny_backbone
 
 
@@ -29,10 +30,17 @@ def test_a_newer_format_is_an_error(tmp_path):
         AutoModelForCausalLM.from_pretrained(tmp_path)
 
 
-@pytest.mark.parametrize(("network", "version"), [("paper", 1), ("dictionary", 2)])
-def test_the_oldest_format_that_holds_the_network_is_written(network, version, tmp_path):
+@pytest.mark.parametrize("network", ["paper", "dictionary"])
+def test_the_newest_format_is_written(network, tmp_path):
     tiny_acros(sense_network=network).save_pretrained(tmp_path)
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == version
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == FORMAT_VERSION
+
+
+def test_an_earlier_configuration_is_saved_as_the_newest():
+    folder = ROOT / "tests/fixtures/checkpoint-v1"
+    assert "sense_table_size" in (folder / "config.json").read_text()
+    saved = AcrosConfig.from_pretrained(folder).to_dict()
+    assert saved["format_version"] == FORMAT_VERSION and "sense_table_size" not in saved
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_it_loads_to_the_same_logits_and_saves_whole_again(loader, options, base
     shutil.rmtree(base)
     whole = loader.from_pretrained(tmp_path / "small")
     assert torch.equal(whole(IDS).logits, model(IDS).logits)
-    assert whole.config.format_version < 3 and "pathway alone" not in whole.card
+    assert not whole.config.names_backbone and "pathway alone" not in whole.card
     assert not (tmp_path / "small/backbone.json").exists()
 
 
