@@ -4,15 +4,16 @@ This file travels with every checkpoint, so it needs only torch and what comes w
 """
 
 import copy
+import importlib.util
 import json
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from huggingface_hub import CommitInfo, ModelCard
@@ -78,9 +79,6 @@ class AcrosPreTrainedModel(PreTrainedModel):
         card: the text of the model card that the checkpoint came with. While it is None, saving writes a new one.
         backbone_location: where the backbone was loaded from, if not from a whole checkpoint.
     """
-
-    #: Writes the model card. The acros package sets it; without the package a model keeps the card it came with.
-    render_card: ClassVar[Callable[[PreTrainedConfig], str] | None] = None
 
     def __init__(self, config: PreTrainedConfig, backbone: PreTrainedModel | None = None) -> None:
         """A subclass builds its backbone from `config`, unless it is given one."""
@@ -299,14 +297,21 @@ class AcrosPreTrainedModel(PreTrainedModel):
 
     def _current_card(self) -> str | None:
         card = self.card
-        render = type(self).render_card
         says_otherwise = card and CARD_MARK in card and (PATHWAY_ALONE in card) != self.config.names_backbone
-        return render(self.config) if (not card or says_otherwise) and render is not None else card
+        return card if card and not says_otherwise else render_card(self.config) or card
 
     def _tokens_saved_in(self, folder: Path) -> int:
         if not (folder / "tokenizer_config.json").exists():
             return 0
         return len(_read_tokenizer(folder, self.config.text_config, {}) or ())
+
+
+def render_card(config: PreTrainedConfig) -> str | None:
+    """Return a new model card, or None in a checkpoint's copy of this file: the templates do not travel with it."""
+    if __package__ or importlib.util.find_spec("acros") is None:
+        return None
+    # By name, since Transformers demands every package that a checkpoint's code has an import statement for.
+    return importlib.import_module("acros.card").render_model_card(config)
 
 
 def _in_backbone(module_name: str) -> str:

@@ -6,7 +6,6 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from acros import results as results
 from acros import samples as samples
-from acros.card import render_model_card
 from acros.loading import load_model
 from acros.senses import compare_senses, inspect_senses
 from acros.senses.dictionary import build_dictionary
@@ -22,7 +21,6 @@ if not Path(__path__[0], "trainer", "__init__.py").exists():  # In a clone, that
 
 AutoConfig.register(AcrosConfig.model_type, AcrosConfig, exist_ok=True)
 AutoModelForCausalLM.register(AcrosConfig, AcrosForCausalLM, exist_ok=True)
-AcrosForCausalLM.render_card = render_model_card
 
 __all__ = [
     "AcrosConfig",

@@ -69,14 +69,13 @@ def test_a_full_disk_leaves_the_previous_model(tmp_path, shards):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_kill_leaves_the_previous_model(tmp_path):
+def test_a_kill_leaves_the_previous_model(tmp_path, monkeypatch):
     older, newer = tiny_acros(), tiny_acros("neox")
     older.save_pretrained(tmp_path)
-    render = type(newer).render_card
-    type(newer).render_card = lambda config: os.kill(os.getpid(), signal.SIGKILL)
     child = multiprocessing.get_context("fork").Process(target=newer.save_pretrained, args=[tmp_path])
-    child.start()
-    type(newer).render_card = render
+    with monkeypatch.context() as patch:
+        patch.setattr("saving_acros.render_card", lambda config: os.kill(os.getpid(), signal.SIGKILL))
+        child.start()
     child.join()
     assert child.exitcode == -signal.SIGKILL
     assert_close(AutoModelForCausalLM.from_pretrained(tmp_path).state_dict(), older.state_dict())
