@@ -1,11 +1,11 @@
-"""Digests of a run's inputs, since a name may come to mean another text, tokenizer or model."""
+"""Digests of data, tokenizers and weights, since a name may come to mean another text, tokenizer or model."""
 
 import hashlib
 import json
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase
 
 PROBE = " The Café's 12 naïve\tcats,\n银行 은행!"  # It shows a change of normalisation, or of the special tokens.
@@ -36,3 +36,12 @@ def weights_digest(weights: Iterable[Tensor]) -> str:
         if not weight.is_meta:
             digest.update(weight.data.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def module_digest(module: nn.Module) -> str:
+    """Return a digest of every weight of `module`, with its name, precision and shape."""
+    weights = module.state_dict()
+    if any(weight.is_meta for weight in weights.values()):
+        raise ValueError("offloaded weights cannot be told from another model's; load the whole model into memory")
+    layout = [[name, str(weight.dtype), weight.shape] for name, weight in weights.items()]
+    return digest_of([layout, weights_digest(weights.values())])

@@ -5,25 +5,14 @@ import json
 import os
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from acros_common.json_types import JsonObject
 from storage_acros import OWN_NAME, write_text, writing_file
 
 VERSION = 1  # Raise it when the same settings would give another result.
-
-
-def fingerprint(module: nn.Module) -> str:
-    """Return a hash of every weight, since a name may come to mean another model."""
-    digest = hashlib.sha1(usedforsecurity=False)
-    for name, tensor in module.state_dict().items():
-        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
-        raw = tensor.detach().cpu().contiguous().flatten().view(torch.uint8)
-        digest.update(raw.numpy().data)
-    return digest.hexdigest()
 
 
 class Cache:

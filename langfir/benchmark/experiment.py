@@ -10,12 +10,13 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.data.pairs import Pair
+from acros_common.fingerprints import module_digest
 from acros_common.json_types import JsonObject
 from acros_common.language_id import LanguageIdentifier
 from acros_common.languages import language_code, language_name
 from acros_common.models.batching import require_head
 from acros_common.models.generation import INHERITED_OPTIONS
-from langfir.activations.cache import Cache, fingerprint
+from langfir.activations.cache import Cache
 from langfir.activations.identity import name_of
 from langfir.activations.store import ActivationStore, TextSet
 from langfir.activations.tokens import tokenize
@@ -228,7 +229,7 @@ def _cache_scope(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> 
     decoding = {key: value for key, value in model.generation_config.to_diff_dict().items() if key in INHERITED_OPTIONS}
     entries = [*model.config.to_dict().items(), *decoding.items()]
     config = sorted(str((key, value)) for key, value in entries if key not in CONFIG_KEYS_WITHOUT_EFFECT)
-    return fingerprint(model), config, tokenize(model, tokenizer, [PAPER_PROMPT])
+    return module_digest(model), config, tokenize(model, tokenizer, [PAPER_PROMPT])
 
 
 def _effect(vector: SteeringVector | None) -> Hashable:

@@ -14,8 +14,8 @@ from safetensors import safe_open
 from transformers import PreTrainedModel
 
 from acros_common.extras import require
+from acros_common.fingerprints import module_digest
 from acros_common.hub import download_file, download_folder, hub_options, is_hub_id, not_cached, offline, repo_files
-from langfir.activations.cache import fingerprint
 from langfir.activations.store import TARGET, ActivationStore
 from langfir.sae.residual_sae import ResidualSAE
 
@@ -229,7 +229,7 @@ class LayerSAEs:
         if layer not in self.fingerprints:
             module = self.at(layer, model).module
             config = sorted(module.cfg.to_dict().items())
-            self.fingerprints[layer] = f"{fingerprint(module)} {config}"
+            self.fingerprints[layer] = f"{module_digest(module)} {config}"
         return self.fingerprints[layer]
 
 

@@ -19,8 +19,9 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.data import read_texts
 from acros_common.extras import require
+from acros_common.fingerprints import module_digest
 from acros_common.samples import sample_path
-from langfir.activations.cache import Cache, fingerprint
+from langfir.activations.cache import Cache
 from langfir.activations.identity import name_of
 from langfir.activations.layers import find_block, layer_at
 from langfir.activations.residuals import read_residuals
@@ -151,7 +152,7 @@ def train_saes(
     english_corpora = _embedded_english() if english is None else [read_texts(english)]
     mixed_in = balanced_sequences(model, tokenizer, english_corpora, max(int(english_tokens), 1))
 
-    cache = Cache(cache_dir, fingerprint(model)) if cache_dir else Cache()
+    cache = Cache(cache_dir, module_digest(model)) if cache_dir else Cache()
     own_states = read_states(model, tokenizer, own, list(output_dirs), cache)
     english_states = read_states(model, tokenizer, mixed_in, list(output_dirs), cache)
     for layer in output_dirs:
