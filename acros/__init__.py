@@ -4,13 +4,15 @@ from pathlib import Path
 
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from acros import results as results
-from acros import samples as samples
+from acros.card import render_model_card
+from acros.edits.choosing import choose_edit
+from acros.edits.generation import generate
+from acros.edits.reading import read_as
+from acros.edits.sense_edit import SenseEdit
+from acros.edits.word_edit import WordEdit
 from acros.loading import load_model
 from acros.senses import compare_senses, inspect_senses
 from acros.senses.dictionary import build_dictionary
-from acros.steering import SenseEdit, choose_edit, generate
-from acros.word_edits import WordEdit, read_as
 from acros.wsd import disambiguate, tag_senses
 from acros_common.data import read_parallel, read_texts
 from configuration_acros import AcrosConfig

@@ -10,7 +10,7 @@ import acros
 import langfir
 from acros_common.results import Result
 from langfir import checking
-from langfir.checking.prose import without_code
+from langfir.checking.judges import without_code
 
 FLORES = {"de": "deu_Latn", "es": "spa_Latn", "ja": "jpn_Jpan", "zh": "zho_Hans"}
 SHORT = [

@@ -13,7 +13,7 @@ import langfir
 from acros_common.results import Result
 from langfir import checking
 from langfir.activations.cache import Cache
-from langfir.vector.completions import Completion
+from langfir.vector.generation import Completion
 
 FLORES = {"de": "deu_Latn", "es": "spa_Latn", "ja": "jpn_Jpan", "zh": "zho_Hans", "fr": "fra_Latn", "cs": "ces_Latn"}
 PROMPTS_A_GROUP = 30

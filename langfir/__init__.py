@@ -1,7 +1,6 @@
 """LangFIR: from about 100 sentences of one language to a vector that steers a model into it."""
 
 import acros  # noqa: F401  Only to register the ACROS model with Transformers.
-from langfir import metrics as metrics
 from langfir.checking import check
 from langfir.discovery import discover
 from langfir.methods import Setting, make_vector
@@ -9,8 +8,7 @@ from langfir.sae import load_sae
 from langfir.sae.training import train_sae
 from langfir.serving import export_lora, export_merged
 from langfir.vector import Feature, SteeringVector
-from langfir.vector.completions import Completion, complete, continue_texts
-from langfir.vector.generation import generate
+from langfir.vector.generation import Completion, complete, continue_texts, generate
 
 __all__ = [
     "Completion",

@@ -9,7 +9,7 @@ from acros_common.language_id import LanguageIdentifier
 from acros_common.results import Result
 from langfir import SteeringVector, load_sae, train_sae
 from langfir.serving.exporting import check_export
-from langfir.vector.export import export_gguf
+from langfir.serving.gguf_files import export_gguf
 from support.tiny import sentences, tiny_backbone, tiny_vector
 
 

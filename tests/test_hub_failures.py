@@ -24,7 +24,7 @@ from acros_common.hub import repo_files
 from acros_common.language_id import LanguageIdentifier
 from acros_common.samples import sample_path
 from langfir import SteeringVector, load_sae, train_sae
-from langfir.vector.custom_generate import SPELLINGS, Repository
+from langfir.vector.script import SPELLINGS, Repository
 from support.cli import printed, refusal
 from support.induction import trained_weights
 from support.tiny import sentences, tiny_backbone, tiny_tokenizer, tiny_vector

@@ -23,7 +23,7 @@ from acros_common.cli.files import check_not_read
 from acros_common.cli.programs import ACROS, LANGFIR
 from acros_common.results import Result
 from acros_common.samples import sample_path
-from langfir.vector.export import export_gguf
+from langfir.serving.gguf_files import export_gguf
 from storage_acros import NEW_FOLDER, files_under, writing_folder
 from support.authors import write_theirs
 from support.cli import printed, refusal

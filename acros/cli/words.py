@@ -9,12 +9,12 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TextIO
 
+from acros.edits.choosing import KL_BUDGET, choose_edit
+from acros.edits.solver import SELECTORS
 from acros.loading import load_model
 from acros.senses import compare_senses, senses_table
 from acros.senses.word_senses import SENSES_PAGE, senses_page
 from acros.senses.words import find_word
-from acros.steering import SELECTORS, choose_edit
-from acros.steering.choose import KL_BUDGET
 from acros.wsd import METHODS, RankedGloss, WsdMethod, disambiguate
 from acros.wsd.tagging import TaggedWord, tag_stream
 from acros.wsd.wordnet import load_wordnet

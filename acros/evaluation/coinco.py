@@ -20,11 +20,10 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
+from acros.edits.solver import EditSolver, NextToken, TargetTokens, Unembedding, own_substitutes, select_senses
 from acros.senses.last_states import read_trees
 from acros.senses.sense_reader import SenseReader, with_untrained_control
 from acros.senses.words import occurrences, tokenize_span, whole_words, word_tokens
-from acros.steering.selectors import own_substitutes, select_senses
-from acros.steering.solver import EditSolver, NextToken, TargetTokens, Unembedding
 from acros_common.data import read_lines
 from acros_common.data.files import read_elements
 from acros_common.json_types import JsonObject

@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 
 from acros_common.cards import license_of
 from acros_common.hub import is_hub_id
+from langfir.activations.layers import name_of
 
 
 class ModelIdentity(TypedDict):
@@ -28,14 +29,6 @@ def identity_of(model: PreTrainedModel, revision: str | None = None) -> ModelIde
         model_type=config.get_text_config().model_type,
         license=getattr(config, "base_model_license", None) or license_of(config.name_or_path),
     )
-
-
-def name_of(model: PreTrainedModel) -> str | None:
-    """Return the model's Hub id or folder name. An ACROS model has its backbone's, whose residual stream it shares."""
-    name = getattr(model.config, "base_model", None) or model.config.name_or_path
-    if not name:
-        return None
-    return Path(name).resolve().name if Path(name).exists() else name
 
 
 def revision_of(model: PreTrainedModel) -> str | None:

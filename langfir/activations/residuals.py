@@ -5,7 +5,7 @@ Shapes: S sequences, N tokens, D width.
 
 import functools
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from acros_common.hooks import changing_outputs
 from acros_common.models.batching import pad, similar_lengths
-from langfir.activations.layers import changing_output, find_block
+from langfir.activations.layers import find_block
 
 # Of the median norm. Attention sinks reach 50 times, and would swamp every average.
 OUTLIER_NORM_RATIO = 5
@@ -98,9 +99,8 @@ def read_positions(
         rows, columns = chosen.nonzero(as_tuple=True)
         owners.append(torch.tensor(batch)[rows])
         positions.append(columns)
-        with evaluating(model), ExitStack() as hooks, suppress(_LastLayerRead):
-            for layer, block in blocks.items():
-                hooks.enter_context(changing_output(block, functools.partial(record, layer, chosen)))
+        recorders = {block: functools.partial(record, layer, chosen) for layer, block in blocks.items()}
+        with evaluating(model), changing_outputs(model, recorders), suppress(_LastLayerRead):
             model(**inputs, use_cache=False)
     states = {layer: torch.cat(parts.pop(layer)) for layer in blocks}
     return PositionStates(states, torch.cat(owners), torch.cat(positions))

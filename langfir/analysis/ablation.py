@@ -14,16 +14,17 @@ from tqdm.auto import tqdm
 
 from acros.senses.checks import backbone_of
 from acros.senses.last_states import read_states
+from acros_common.hooks import changing_outputs
 from acros_common.models.losses import sentence_losses
 from acros_common.results import Result
 from backbone_acros import Head
+from langfir.activations.layers import find_block
 from langfir.activations.residuals import OUTLIER_NORM_RATIO, evaluating
 from langfir.activations.store import TARGET
 from langfir.activations.tokens import tokenize
 from langfir.analysis.features import Encodings, read_layers
 from langfir.analysis.plots import Point, as_result
 from langfir.benchmark.experiment import Experiment
-from langfir.vector.hooks import Intervention, intervene
 
 
 def directional_ablation(
@@ -71,8 +72,8 @@ def _ablated_loss(experiment: Experiment, language: str, ablated: str, layer: in
     directions = experiment.saes.at(layer, experiment.model).directions(features)
     median_norm = experiment.activations[ablated].at(TARGET, layer).norm.item()
     largest_norm = OUTLIER_NORM_RATIO * median_norm
-    removal = Intervention(layer, functools.partial(ablate, directions, largest_norm))
-    with intervene(experiment.model, [removal], positions="all"):
+    removal = {find_block(experiment.model, layer): functools.partial(ablate, directions, largest_norm)}
+    with changing_outputs(experiment.model, removal):
         return _test_loss(experiment, language, intervention_key=(layer, directions.tolist(), round(largest_norm)))
 
 

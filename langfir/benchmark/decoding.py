@@ -22,7 +22,7 @@ from acros_common.models.generation import end_tokens, greedy_options, pad_token
 from acros_common.models.tokenizing import encode_texts
 from backbone_acros import CACHE_NAME
 from langfir.activations.residuals import evaluating
-from langfir.benchmark.clamps import past_first_tokens
+from langfir.clamp.benchmarking import past_first_tokens
 from langfir.metrics import first_line
 from langfir.vector.generation import generate
 from langfir.vector.steering_vector import SteeringVector

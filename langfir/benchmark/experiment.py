@@ -17,12 +17,12 @@ from acros_common.languages import language_code, language_name
 from acros_common.models.batching import require_head
 from acros_common.models.generation import INHERITED_OPTIONS
 from langfir.activations.cache import Cache
-from langfir.activations.identity import name_of
+from langfir.activations.layers import name_of
 from langfir.activations.store import ActivationStore, TextSet
 from langfir.activations.tokens import tokenize
-from langfir.benchmark.clamps import clamp_vector
 from langfir.benchmark.corpora import Splits
 from langfir.benchmark.decoding import translate
+from langfir.clamp.benchmarking import clamp_vector
 from langfir.methods import UNSTEERED, WITH_SAE, Setting, vector_from
 from langfir.methods.equations import NoDirection
 from langfir.methods.table import CLAMP

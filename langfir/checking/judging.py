@@ -18,9 +18,10 @@ from langfir.checking.judges import (
     encoder_name,
     load_encoder,
     load_identifier,
+    long_lines,
+    without_code,
 )
-from langfir.checking.prose import long_lines, without_code
-from langfir.vector.completions import Completion
+from langfir.vector.generation import Completion
 
 TASK = "language-check"
 LINE_CONFIDENCE = 0.3  # The Language Confusion Benchmark's, for its line-level pass rate.

@@ -1,20 +1,68 @@
-"""Answer the same prompts in four ways, and judge them all."""
+"""Answer the same prompts in four ways, judge them all, and report the result."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import regex
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from acros_common.data import Texts, read_texts
 from acros_common.data.files import StrPath
+from acros_common.data.text_files import TEXT_COLUMNS
 from acros_common.json_types import JsonObject
 from acros_common.language_id import DEFAULT_IDENTIFIER
 from acros_common.results import Result
-from langfir.activations.identity import name_of
-from langfir.checking.answering import BATCH_SIZE, MAX_NEW_TOKENS, answer, read_prompts
+from acros_common.samples import sample_path
+from langfir.activations.layers import name_of
 from langfir.checking.judges import DEFAULT_ENCODER, EncoderSource, IdentifierSource, load_encoder, load_identifier
 from langfir.checking.judging import judge
-from langfir.discovery.instruction import system_prompt
+from langfir.clamp.push import system_prompt
 from langfir.vector import SteeringVector
+from langfir.vector.generation import Completion, complete
+
+PROMPT_COLUMNS = ("prompt", *TEXT_COLUMNS, "user")  # The last also keeps only the user's turns of a chat.
+MAX_NEW_TOKENS = 64
+BATCH_SIZE = 32
+
+
+def read_prompts(source: StrPath | Iterable[object] | None = None, **options: Any) -> Texts:
+    """Return the prompts in `source`, by default the embedded ones. It and `options` are as for `read_texts`."""
+    if source is None:
+        return read_texts(sample_path("chat_prompts.txt"))
+    return read_texts(source, default_columns=PROMPT_COLUMNS, **options)
+
+
+def answer(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    prompts: Sequence[str],
+    vector: SteeringVector | None = None,
+    *,
+    system: str | None = None,
+    max_new_tokens: int = MAX_NEW_TOKENS,
+    batch_size: int = BATCH_SIZE,
+    **options: Any,
+) -> list[Completion]:
+    """Return a chat model's greedy answer to each prompt, under the `vector` and the `system` prompt that are given.
+
+    `options` go to `complete`: `strength`, `keep_code`, `chat_template_kwargs`, `progress`, or those of `generate`.
+
+    Example:
+        >>> prompted = answer(model, tokenizer, prompts, system=system_prompt("de"))
+        >>> steered = answer(model, tokenizer, prompts, german, strength=1.2)
+    """
+    return complete(
+        model,
+        tokenizer,
+        prompts,
+        vector,
+        chat=True,
+        system=system,
+        max_new_tokens=max_new_tokens,
+        batch_size=batch_size,
+        **options,
+    )
 
 
 def check(
@@ -76,3 +124,38 @@ def check(
     result.settings.update(model=name_of(model), method=vector.method, system=system)
     result.settings.update(strength=strength, keep_code=keep_code, **decoding)
     return result
+
+
+# What could move the cursor, break a line or reorder it. Joiners stay, since Persian and emoji need them.
+_CONTROL_CHARACTER = regex.compile(r"[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]")
+
+
+def report(result: Result, show: int) -> str:
+    """Return the table of a check, the answers to its first `show` prompts, and which way did best."""
+    samples = [_stacked_answers(row) for row in result.rows[:show]]
+    return "\n\n".join([str(result), *samples, _conclusion(result)])
+
+
+def _stacked_answers(row: JsonObject) -> str:
+    """Return a prompt, and under it a line for each answer. Text comes last, so its width moves no column."""
+    width = max(map(len, row["answers"]))
+    lines = [f"> {_escaped(row['prompt'])}"]
+    for way, answer in row["answers"].items():
+        mark = "usable" if row["scores"][f"{way}/usable"] else "-"
+        lines.append(f"  {way:<{width}}  {mark:<6}  {_escaped(answer['text'])}")
+    return "\n".join(lines)
+
+
+def _escaped(text: str) -> str:
+    return _CONTROL_CHARACTER.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def _conclusion(result: Result) -> str:
+    total = len(result.rows)
+    counts = {way: round(figures["usable"] * total) for way, figures in result.metrics.items()}
+    most = max(counts.values())
+    if most == 0:
+        return f"No way gave a usable answer: 0 of {total}."
+    best = [f'"{way}"' for way, count in counts.items() if count == most]
+    each = " each" if len(best) > 1 else ""
+    return f"The most usable answers came from {' and '.join(best)}: {most} of {total}{each}."

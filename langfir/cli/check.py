@@ -11,9 +11,8 @@ from acros_common.cli.flags import DEVICE_FLAGS, FILE_FLAGS, NEW_TOKENS, OUTPUT,
 from acros_common.results import RESULT
 from langfir import SteeringVector
 from langfir.checking import check, load_encoder, load_identifier, read_prompts
-from langfir.checking.answering import BATCH_SIZE, MAX_NEW_TOKENS
 from langfir.checking.judges import DEFAULT_ENCODER
-from langfir.checking.report import report
+from langfir.checking.ways import BATCH_SIZE, MAX_NEW_TOKENS, report
 from langfir.cli.vectors import (
     CHAT_TEMPLATE_KWARGS,
     KEEP_CODE,

@@ -11,10 +11,10 @@ from acros_common.cli.flags import DEVICE_FLAGS, FILE_FLAGS, MODEL, SEED, Flag, 
 from acros_common.data import read_texts
 from acros_common.languages import language_code
 from langfir import discover, load_sae
+from langfir.clamp.contrast import Contrast, other_languages
+from langfir.clamp.discovery import check_enough
 from langfir.cli.vectors import SAE_ID, THRESHOLD, push_command
-from langfir.discovery.clamping import check_enough
 from langfir.discovery.discovering import DISCOVERY_METHODS, choose_method
-from langfir.discovery.other_languages import Contrast, other_languages
 from langfir.methods.making import check_contrast
 from langfir.vector.file_format import file_name
 from langfir.vector.storage import check_room

@@ -9,12 +9,12 @@ from acros.loading import load_model
 from acros_common.cli.files import announced, check_not_read, file_options
 from acros_common.cli.flags import DEVICE_FLAGS, FILE_FLAGS, Flag, Parser, positive
 from langfir import SteeringVector
-from langfir.activations.identity import name_of
+from langfir.activations.layers import name_of
 from langfir.checking import read_prompts
 from langfir.cli.vectors import OWN_MODEL, STRENGTH, VECTOR_FLAGS, hub_model_of
 from langfir.serving.exporting import check_export, export_lora, export_merged
 from langfir.serving.fitting import RANK, choose_prompts
-from langfir.vector.export import export_gguf
+from langfir.serving.gguf_files import export_gguf
 
 FLAGS = (
     Flag("--format", "gguf only adds.", choices=("gguf", "lora", "merged"), default="gguf"),

@@ -13,7 +13,7 @@ from acros_common.json_types import JsonObject
 from langfir import SteeringVector, continue_texts
 from langfir.cli.vectors import CHAT_TEMPLATE_KWARGS, KEEP_CODE, OWN_MODEL, STRENGTH, VECTOR_FLAGS, hub_model_of
 from langfir.vector.chats import Prompt, as_messages, check_messages
-from langfir.vector.hooks import POSITIONS
+from langfir.vector.steering import POSITIONS
 
 FLAGS = (
     Flag("prompt", "With --messages, the user's next turn, which may be left out.", required=False),

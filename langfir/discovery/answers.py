@@ -14,7 +14,7 @@ from acros_common.models.generation import greedy_options, pad_token, shareable_
 from backbone_acros import CACHE_NAME
 from langfir.vector import SteeringVector
 from langfir.vector.chats import as_messages, encode_chat
-from langfir.vector.completions import Completion, complete
+from langfir.vector.generation import Completion, complete
 
 TEMPLATE_KWARGS = {"enable_thinking": False}  # Or the few tokens that are judged would all be thoughts.
 

@@ -5,20 +5,24 @@ import random
 from collections.abc import Iterable
 from dataclasses import replace
 
+import torch
+from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.data import read_texts
+from acros_common.hooks import changing_outputs
 from acros_common.languages import language_code
 from acros_common.models.batching import require_head
+from langfir.activations import evaluating, ordinary_tokens
 from langfir.activations.identity import identity_of
+from langfir.activations.layers import find_blocks
 from langfir.activations.store import ActivationStore
-from langfir.discovery.clamping import check_enough, discover_clamp
-from langfir.discovery.other_languages import Contrast, is_by_language, other_languages
-from langfir.discovery.promoted_tokens import with_promoted_tokens
+from langfir.clamp.contrast import Contrast, is_by_language, other_languages
+from langfir.clamp.discovery import check_enough, discover_clamp
 from langfir.discovery.search import Search
 from langfir.methods import Setting
 from langfir.methods.making import check_contrast
-from langfir.sae import SAESource, load_sae
+from langfir.sae import ResidualSAE, SAESource, load_sae
 from langfir.vector import SteeringVector
 
 DISCOVERY_METHODS = ("clamp", "sae-free", "diffmean", "langfir")
@@ -143,3 +147,33 @@ def choose_method(
             "langfir takes an SAE, diffmean a contrast, and sae-free neither"
         )
     return implied
+
+
+TOKENS_SHOWN = 8
+
+
+def with_promoted_tokens(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, vector: SteeringVector, sae: ResidualSAE | None
+) -> SteeringVector:
+    """Return `vector` with `promotes` filled in, for itself and for each of its features."""
+    directions = vector.direction[None]
+    if sae is not None:
+        directions = torch.cat([directions, sae.directions([feature.index for feature in vector.features])])
+    of_vector, *of_features = promoted_tokens(model, tokenizer, directions)
+    features = [replace(feature, promotes=tokens) for feature, tokens in zip(vector.features, of_features, strict=True)]
+    return replace(vector, promotes=of_vector, features=tuple(features))
+
+
+@torch.no_grad()
+def promoted_tokens(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, directions: Tensor
+) -> list[tuple[str, ...]]:
+    """For each of `directions` (n,D), return the tokens that it raises most through the model's last norm and head."""
+    both_signs = torch.cat([directions, -directions])[:, None]  # Their difference cancels any bias.
+    any_tokens = torch.zeros(len(both_signs), 1, dtype=torch.long, device=model.device)
+    with evaluating(model), changing_outputs(model, {find_blocks(model)[-1]: lambda hidden: both_signs.to(hidden)}):
+        logits = model(input_ids=any_tokens, use_cache=False).logits[:, 0].float().cpu()
+    raised, lowered = logits.chunk(2)
+    pool = ordinary_tokens(tokenizer)
+    best = pool[(raised - lowered)[:, pool].topk(TOKENS_SHOWN).indices]
+    return [tuple(tokenizer.batch_decode(row[:, None])) for row in best]

@@ -13,8 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from langfir.activations.identity import name_of
-from langfir.activations.layers import find_block, width_of
+from langfir.activations.layers import find_block, name_of, width_of
 
 if TYPE_CHECKING:
     from sae_lens import SAE

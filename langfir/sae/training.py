@@ -22,8 +22,7 @@ from acros_common.extras import require
 from acros_common.fingerprints import module_digest
 from acros_common.samples import sample_path
 from langfir.activations.cache import Cache
-from langfir.activations.identity import name_of
-from langfir.activations.layers import find_block, layer_at
+from langfir.activations.layers import find_block, layer_at, name_of
 from langfir.activations.residuals import read_residuals
 from langfir.activations.tokens import tokenize
 from langfir.sae.loading import CONFIG_FILE, WEIGHTS_FILE, load_sae

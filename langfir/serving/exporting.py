@@ -10,15 +10,14 @@ from acros_common.cards import render_card
 from acros_common.extras import require
 from acros_common.models.batching import require_head
 from hub_acros import public_settings
-from langfir.activations.identity import name_of
-from langfir.activations.layers import width_of
-from langfir.serving.fidelity import Fidelity
+from langfir.activations.layers import name_of, width_of
 from langfir.serving.fitting import RANK, FittedAdapter, Prompts, fit_adapter
-from langfir.serving.gguf_adapter import GgufModel
+from langfir.serving.gguf_files import GgufModel
+from langfir.serving.transcripts import Fidelity
 from langfir.vector import SteeringVector
+from langfir.vector.steering import has_name
 from storage_acros import CARD, NEW_FOLDER, check_folder, writing_folder
 
-LINEAR_OPERATORS = ("add", "clamp")
 GGUF_ADAPTER = "adapter.gguf"
 
 
@@ -107,7 +106,7 @@ def export_merged(
 
 def check_export(vector: SteeringVector, folder: str | os.PathLike[str]) -> None:
     """Raise an error if weights cannot hold `vector`, or if writing to `folder` could overwrite something."""
-    if vector.operator not in LINEAR_OPERATORS:
+    if not vector.operation.is_linear:
         raise ValueError(
             f"weights cannot hold the operator {vector.operator!r} of this {vector.method} vector; "
             "export a clamp, or a vector that adds"
@@ -122,7 +121,7 @@ def _check_model(model: PreTrainedModel, vector: SteeringVector, rank: int) -> N
     if not 1 <= rank <= width_of(model):
         raise ValueError(f"rank={rank}; use 1 to {width_of(model)}")
     model_type = model.config.get_text_config().model_type
-    if vector.model_type not in (None, model_type) or not vector.was_made_for(model):
+    if vector.model_type not in (None, model_type) or not has_name(model, vector.base_model):
         raise ValueError(
             f"the {vector.language} vector was made for {vector.base_model or vector.model_type}, not "
             f"{name_of(model) or model_type}; discover a new one. For a renamed copy of that model, pass --same_model, "

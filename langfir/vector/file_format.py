@@ -12,8 +12,6 @@ from acros_common.json_types import JsonObject
 from storage_acros import check_version
 
 FORMAT_VERSION = 3
-# The oldest version that knows each operator. An earlier release must refuse the others, rather than add them.
-VERSION_OF_OPERATOR = {"add": 1, "gate": 2, "overwrite": 2, "clamp": 3}
 MAX_BYTES = 512 * 2**20
 VECTOR_NAME = re.compile(r"[a-z]{2,3}(-[a-z0-9]{2,8})*\.safetensors")
 PLAIN_KEYS = ("format", "language", "method", "base_model", "revision", "model_type", "sae")  # The others are JSON.
@@ -25,10 +23,9 @@ def file_name(language: str) -> str:
 
 
 def write(path: Path, fields: JsonObject) -> None:
-    """Write a vector's fields, in the oldest version that holds them. Those that are None are left out."""
-    version = VERSION_OF_OPERATOR[fields.get("operator", "add")]
+    """Write a vector's fields. Those that are None are left out."""
     tensors = {}
-    metadata = {"format": "langfir", "format_version": str(version)}
+    metadata = {"format": "langfir", "format_version": str(FORMAT_VERSION)}
     for name, value in fields.items():
         if isinstance(value, Tensor):
             tensors[name] = value

@@ -1,38 +1,69 @@
-"""The files beside a folder's vectors that let Transformers steer without this package."""
+"""The files beside a folder's vectors that let Transformers steer without this package.
 
+They are script.py and the modules of ours that it imports. Transformers takes only flat siblings, each of which the
+main file imports as `from .name import ...`, so a copy's imports are rewritten to that form.
+"""
+
+import importlib
+import inspect
 import itertools
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
-from importlib import resources
 from pathlib import Path
 
 from langcodes import Language
 
 from acros_common.languages import language_code, script_code
-from langfir.vector.custom_generate import SCRIPT, SPELLINGS
+from langfir.vector.script import SCRIPT, SPELLINGS
 
+MAIN_MODULE = "langfir.vector.script"
 SCRIPT_MARK = "# Written anew on each save. Remove this line to keep your own edits."
+OWN_IMPORT = re.compile(r"^( *)from ((?:acros_common|langfir)\.[\w.]+|\w+_acros) import ", re.MULTILINE)
 
 
-def has_own_script(folder: Path) -> bool:
-    """Return whether `folder` holds a script that is written anew on each save."""
-    script = folder / SCRIPT
-    return script.is_file() and SCRIPT_MARK.encode() in script.read_bytes()
+def is_script_file(path: Path) -> bool:
+    """Return whether a file in the script's folder is written anew on each save."""
+    marked = path.with_name(Path(SCRIPT).name) if path.name == Path(SPELLINGS).name else path
+    return marked.is_file() and SCRIPT_MARK.encode() in marked.read_bytes()
 
 
 def has_room_for_script(folder: Path) -> bool:
     """Return whether the script would replace nothing of someone's own."""
-    return has_own_script(folder) or not any((folder / name).exists() for name in (SCRIPT, SPELLINGS))
+    return all(is_script_file(folder / name) for name in (*_sources(), SPELLINGS) if (folder / name).exists())
 
 
 def write_script(folder: Path, languages: Iterable[str]) -> None:
-    """Write the script and its languages' spellings."""
-    source = resources.files("langfir.vector").joinpath("custom_generate.py").read_text(encoding="utf-8")
+    """Write the script, its modules, and its languages' spellings."""
     spellings = {spelling: language for language in languages for spelling in _spellings(language)}
     (folder / SCRIPT).parent.mkdir()
-    (folder / SCRIPT).write_text(f"{SCRIPT_MARK}\n{source}", encoding="utf-8")
     (folder / SPELLINGS).write_text(json.dumps(spellings, indent=2, sort_keys=True) + "\n", encoding="utf-8")
+    for name, source in _sources().items():
+        (folder / name).write_text(f"{SCRIPT_MARK}\n{source}", encoding="utf-8")
+
+
+def _sources() -> dict[str, str]:
+    """Return the text of each file, by its name in the folder."""
+    by_module: dict[str, str] = {}
+    wanted = [MAIN_MODULE]
+    while wanted:
+        module = wanted.pop()
+        if module not in by_module:
+            source = inspect.getsource(importlib.import_module(module))
+            wanted += [imported for _, imported in OWN_IMPORT.findall(source)]
+            by_module[module] = OWN_IMPORT.sub(lambda found: f"{found[1]}from .{_flat(found[2])} import ", source)
+    main = by_module.pop(MAIN_MODULE)
+    listing = "".join(f"    from .{_flat(module)} import __doc__\n" for module in sorted(by_module))
+    files = {f"{Path(SCRIPT).parent}/{_flat(module)}.py": source for module, source in by_module.items()}
+    return {
+        SCRIPT: f"{main}\n\nif False:  # Transformers 5.0 copies only the files that this one names.\n{listing}",
+        **files,
+    }
+
+
+def _flat(module: str) -> str:
+    return module.replace(".", "_")
 
 
 def _spellings(code: str) -> list[str]:

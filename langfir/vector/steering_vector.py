@@ -1,35 +1,31 @@
 """A steering vector: what it adds, where, and how it came to be.
 
-Shapes: B batch, T tokens, D width.
+Shapes: D width, n gates.
 """
 
-import functools
 import math
 import numbers
 import os
-import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from acros_common.hooks import attach
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
 from hub_acros import Repository
-from langfir.activations.identity import name_of
-from langfir.activations.layers import find_block, find_blocks, width_of
 from langfir.vector import file_format, storage
-from langfir.vector.clamp import Clamp
 from langfir.vector.code_spans import code_finder
-from langfir.vector.hooks import Intervention, intervene
+from langfir.vector.operators import OPERATORS, Operator, operator_named, own_copy, stored_operator
+from langfir.vector.steering import Steering, check_fits
 
-OPERATORS = ("add", "gate", "overwrite", "clamp")
-CLAMP_PREFIX = "clamp."  # of its fields' names in a file
+if TYPE_CHECKING:
+    from langfir.clamp import Clamp
 
 
 @dataclass(frozen=True)
@@ -75,6 +71,7 @@ class SteeringVector:
         gate: (n,D+1), rows of weights and a bias. It fires on a residual if any row gives more than 0.
         license: the base model's.
         clamp: the matrices of a clamp.
+        operation: the operator, with all that it needs of the fields above.
 
     Example:
         >>> german = SteeringVector.from_pretrained("you/vectors", language="de")
@@ -98,7 +95,8 @@ class SteeringVector:
     operator: str = "add"
     gate: Tensor | None = field(default=None, repr=False)
     license: str | None = None
-    clamp: Clamp | None = field(default=None, repr=False)
+    clamp: "Clamp | None" = field(default=None, repr=False)
+    operation: Operator = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         direction = _unit(self.direction)
@@ -106,17 +104,17 @@ class SteeringVector:
             raise ValueError(f"layer={self.layer!r}; use a block's number, from 0")
         if not math.isfinite(self.scale):
             raise ValueError(f"scale={self.scale}; use a finite number")
-        if self.operator not in OPERATORS or (self.operator == "gate") != (self.gate is not None):
-            raise ValueError(
-                f"operator={self.operator!r}; use one of {', '.join(OPERATORS)}, and a gate only with gate"
-            )
-        if (self.operator == "clamp") != (self.clamp is not None):
-            raise ValueError(f"operator={self.operator!r}; give a clamp with the operator clamp, and only with it")
-        if self.clamp is not None and self.clamp.width != len(direction):
-            raise ValueError(f"the clamp has width {self.clamp.width}, and the direction {len(direction)}")
+        for name, kind in OPERATORS.items():
+            if kind.takes_parameters and (self.operator == name) != (getattr(self, name) is not None):
+                raise ValueError(
+                    f"operator={self.operator!r}; give a {name} with the operator {name}, and only with it"
+                )
+        parameters = getattr(self, self.operator, None)
+        operation = operator_named(self.operator)(direction, int(self.layer), float(self.scale), parameters)
         normalised = {
+            "operation": operation,
+            **({self.operator: operation.parameters} if operation.takes_parameters else {}),
             "direction": direction,
-            "gate": None if self.gate is None else _checked_gate(self.gate, len(direction)),
             "language": language_code(self.language),
             "layer": int(self.layer),
             "scale": float(self.scale),
@@ -136,18 +134,11 @@ class SteeringVector:
         return self.scale / self.residual_norm if self.residual_norm else None
 
     def __str__(self) -> str:
-        lines = [f"{self.language}: {self._summary()}"]
+        lines = [f"{self.language}: {self.operation.summary(self.method, self.residual_norm)}"]
         if self.promotes:
             lines.append(f"  promotes {_quoted(self.promotes)}")
         lines += [f"  {feature}" for feature in self.features]
         return "\n".join(lines)
-
-    def _summary(self) -> str:
-        if self.clamp is not None:
-            layers = f"layers {self.layer}-{self.layer + self.clamp.layers - 1}"
-            return f"clamp at {layers}, strength {self.scale:.4g}, against {', '.join(self.clamp.other_languages)}"
-        share = "" if self.relative_scale is None else f" ({self.relative_scale:.2f} of the residual norm)"
-        return f"{self.method} vector at layer {self.layer}, scale {self.scale:.4g}{share}"
 
     def apply(
         self,
@@ -158,66 +149,27 @@ class SteeringVector:
         keep_code: bool = False,
         tokenizer: PreTrainedTokenizerBase | None = None,
     ) -> AbstractContextManager[None]:
-        """Steer `model`, in every thread, inside a `with` block.
+        """Steer `model` inside a `with` block, also in the threads that it starts.
 
         Args:
             positions: each generation step's "last" position, or "all", which steers the prompt too.
             strength: 0 does nothing and 1 is the vector as it was made. Above 1, a clamp aims past its language.
             keep_code: leave alone the code and the JSON keys that the model writes. It needs the `tokenizer`.
         """
-        interventions = self.interventions(model, strength=strength)
-        return intervene(model, interventions, positions, all_threads=True, code=code_finder(keep_code, tokenizer))
+        steering = self.steering(model, strength, positions, keep_code, tokenizer)
+        return attach(model, steering.hooks(model), shared=True)
 
-    def interventions(
-        self, model: PreTrainedModel, rows: Sequence[bool] | None = None, strength: float = 1.0
-    ) -> list[Intervention]:
-        """Return the change to each layer of `model`, for the prompts in `rows` or for all, once it is known to fit."""
-        if not math.isfinite(strength):
-            raise ValueError(f"strength={strength}; use a finite number, such as 1.2")
-        self._check_fits(model)
-        if self.clamp is not None:
-            return self.clamp.interventions(self.layer, self.scale * strength, rows)
-        return [Intervention(self.layer, functools.partial(self._steer, self.scale * self.direction, strength), rows)]
-
-    def intervention(self, model: PreTrainedModel, rows: Sequence[bool] | None = None) -> Intervention:
-        """Return the one change of a vector that is no clamp. See `interventions`."""
-        if self.clamp is not None:
-            raise ValueError("a clamp changes many layers; call interventions")
-        (intervention,) = self.interventions(model, rows)
-        return intervention
-
-    def _check_fits(self, model: PreTrainedModel) -> None:
-        depth = len(find_blocks(model))
-        remedy = f"use it with {self.base_model or 'its own model'}, or discover a new one"
-        if self.clamp is not None and self.layer + self.clamp.layers != depth:
-            raise ValueError(
-                f"the {self.language} clamp is for a model of {self.layer + self.clamp.layers} layers, "
-                f"but this one has {depth}; {remedy}"
-            )
-        find_block(model, self.layer)
-        if self.width != width_of(model):
-            raise ValueError(
-                f"the {self.language} vector has width {self.width}, but this model's residual stream has "
-                f"{width_of(model)}; {remedy}"
-            )
-        if not self.was_made_for(model):
-            message = f"the {self.language} vector was made for {self.base_model}, not {name_of(model)}"
-            warnings.warn(message, stacklevel=4)
-
-    def was_made_for(self, model: PreTrainedModel) -> bool:
-        """Return whether `model` has the name of the vector's base model, whoever owns it, or either has no name."""
-        name = name_of(model)
-        return not name or not self.base_model or _without_owner(name) == _without_owner(self.base_model)
-
-    def _steer(self, values: Tensor, strength: float, hidden: Tensor) -> Tensor:
-        values = values.to(hidden)
-        if self.operator == "overwrite":
-            return torch.where(self.direction.to(hidden.device) != 0, hidden.lerp(values, strength), hidden)
-        if self.gate is not None:
-            gate = self.gate.to(hidden.device)
-            scores = hidden.float() @ gate[:, :-1].T + gate[:, -1]
-            values = values * (scores > 0).any(-1, keepdim=True)
-        return hidden.add(values, alpha=strength)
+    def steering(
+        self,
+        model: PreTrainedModel,
+        strength: float = 1.0,
+        positions: str = "last",
+        keep_code: bool = False,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+    ) -> Steering:
+        """Return what `apply` attaches to `model`, once the vector is known to fit it."""
+        check_fits(self.operation, model, self.language, self.base_model)
+        return Steering(self.operation, strength, positions, code_finder(keep_code, tokenizer))
 
     def save_pretrained(self, folder: str | os.PathLike[str], overwrite: bool = False) -> Path:
         """Write `<language>.safetensors`, and a card for all the folder's languages. Return the file.
@@ -241,7 +193,8 @@ class SteeringVector:
         stored = file_format.read(path)
         try:
             stored["features"] = tuple(Feature(**feature) for feature in stored["features"])
-            stored["clamp"] = _stored_clamp(stored) if stored.get("operator") == "clamp" else None
+            operation = stored_operator(stored)
+            stored[operation.name] = operation.parameters
             vector = cls(**{item.name: stored[item.name] for item in fields(cls) if item.name in stored})
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is a damaged steering vector ({error}); get a fresh copy") from error
@@ -250,23 +203,14 @@ class SteeringVector:
         return vector
 
     def _stored_fields(self) -> JsonObject:
-        stored = {**asdict(self), "width": self.width}
-        stored.update({CLAMP_PREFIX + name: value for name, value in (stored.pop("clamp") or {}).items()})
-        if self.operator == "add":
-            del stored["operator"]
-        return stored
-
-
-def _stored_clamp(stored: JsonObject) -> Clamp:
-    return Clamp(**{key.removeprefix(CLAMP_PREFIX): stored[key] for key in stored if key.startswith(CLAMP_PREFIX)})
-
-
-def _own_copy(values: Tensor) -> Tensor:
-    return torch.as_tensor(values).detach().to("cpu", torch.float32, copy=True).contiguous()
+        stored = {
+            item.name: getattr(self, item.name) for item in fields(self) if item.init and item.name not in OPERATORS
+        }
+        return {**stored, "features": list(map(asdict, self.features)), "width": self.width, **self.operation.stored()}
 
 
 def _unit(direction: Tensor) -> Tensor:
-    direction = _own_copy(direction)
+    direction = own_copy(direction)
     norm = direction.norm().item()
     if direction.ndim != 1 or not 0 < norm < math.inf:
         raise ValueError(
@@ -274,17 +218,6 @@ def _unit(direction: Tensor) -> Tensor:
         )
     # A unit vector is left alone, so that saving and loading change no bit.
     return direction if abs(norm - 1) < 1e-5 else direction / norm
-
-
-def _checked_gate(gate: Tensor, width: int) -> Tensor:
-    gate = _own_copy(gate)
-    if gate.ndim != 2 or gate.shape[1] != width + 1 or not gate.isfinite().all():
-        raise ValueError(f"gate has shape {tuple(gate.shape)}; give finite rows of {width + 1} numbers")
-    return gate
-
-
-def _without_owner(model_name: str) -> str:
-    return model_name.rpartition("/")[2].lower()
 
 
 def _quoted(tokens: Sequence[str]) -> str:

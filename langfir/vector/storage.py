@@ -14,9 +14,8 @@ from acros_common.hub import cache_folder, download_file, hub_options, is_hub_id
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
 from langfir.vector import file_format
-from langfir.vector.custom_generate import SCRIPT
 from langfir.vector.file_format import VECTOR_NAME, file_name
-from langfir.vector.script_files import has_own_script, has_room_for_script, write_script
+from langfir.vector.script_files import has_room_for_script, is_script_file, write_script
 from storage_acros import CARD, Kind, check_folder, writing_folder
 
 VECTOR_FILES = ("??.safetensors", "???.safetensors", "??-*.safetensors", "???-*.safetensors")
@@ -27,7 +26,7 @@ def _kind(base_model: str | None) -> Kind:
 
     def is_earlier(path: Path) -> bool:
         if path.suffix != ".safetensors":
-            return has_own_script(path.parents[1])
+            return is_script_file(path)
         earlier_model = file_format.read(path).get("base_model")
         return base_model is None or earlier_model in (None, base_model)
 
@@ -56,7 +55,7 @@ def push(repository: hub_acros.Repository, fields: JsonObject, overwrite: bool) 
     kind = _kind(None if overwrite else fields["base_model"])
     message = f"Add the {fields['language']} steering vector"
     write = functools.partial(_write, fields)
-    return hub_acros.push(repository, kind, write, message, reads=(SCRIPT, *VECTOR_FILES)).commit_url
+    return hub_acros.push(repository, kind, write, message, reads=("custom_generate/*", *VECTOR_FILES)).commit_url
 
 
 def _write(fields: JsonObject, scratch: Path, destination: Path) -> None:

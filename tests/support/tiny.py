@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 import acros
 import langfir
 from acros_common.samples import sample_path
-from langfir.vector.clamp import Clamp
+from langfir.clamp.operator import Clamp
 
 VOCABULARY = 600
 SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 512}

@@ -3,8 +3,8 @@ import pytest
 from acros.evaluation.significance import compare
 from acros_common.results import Result
 from langfir.checking import judge
-from langfir.checking.report import report
-from langfir.vector.completions import Completion
+from langfir.checking.ways import report
+from langfir.vector.generation import Completion
 from support.judges import TopicEncoder
 
 GERMAN = "Die Hauptstadt von Frankreich ist Paris, und sie liegt an der Seine."

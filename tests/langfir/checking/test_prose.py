@@ -1,4 +1,4 @@
-from langfir.checking.prose import long_lines, without_code
+from langfir.checking.judges import long_lines, without_code
 
 
 def test_fenced_code_is_left_out_even_if_it_is_cut_short():

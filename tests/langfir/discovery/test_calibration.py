@@ -5,7 +5,7 @@ import pytest
 import langfir
 from langfir.discovery import calibration
 from langfir.discovery.answers import Answerer
-from langfir.discovery.spelling import Spelling
+from langfir.discovery.calibration import Spelling
 from support.tiny import TURNS, sentences, tiny_acros, tiny_backbone, tiny_tokenizer, tiny_vector
 
 

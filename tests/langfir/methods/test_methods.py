@@ -13,7 +13,7 @@ from langfir.activations.residuals import read_residuals
 from langfir.activations.tokens import random_sequences, tokenize
 from langfir.methods import baselines
 from langfir.methods.table import STEERING_METHODS
-from langfir.vector.export import export_gguf
+from langfir.serving.gguf_files import export_gguf
 from support.paths import FIXTURES
 from support.saes import axis_sae
 from support.tiny import random_ids, sentences, tiny_backbone
@@ -62,13 +62,12 @@ def test_zhong_keeps_the_final_means_in_the_dimensions_that_differ_most():
 
 
 def test_the_gated_and_overwriting_operators():
-    model, hidden = tiny_backbone(), torch.zeros(1, 2, 32)
     hidden[0, 0, 5], hidden[0, 1, :2] = 3, 7
     gate = torch.cat([torch.eye(32)[5], torch.tensor([-1.0])])[None]
     gated = SteeringVector(torch.eye(32)[0], 0, 4, "de", operator="gate", gate=gate)
     overwriting = SteeringVector(torch.eye(32)[0], 0, 4, "de", operator="overwrite")
-    assert gated.intervention(model).change(hidden)[0, :, :2].tolist() == [[4, 0], [7, 7]]
-    assert overwriting.intervention(model).change(hidden)[0, :, :2].tolist() == [[4, 0], [4, 7]]
+    assert gated.operation.changes(1)[gated.layer][0](hidden)[0, :, :2].tolist() == [[4, 0], [7, 7]]
+    assert overwriting.operation.changes(1)[overwriting.layer][0](hidden)[0, :, :2].tolist() == [[4, 0], [4, 7]]
 
 
 @pytest.mark.parametrize("method", STEERING_METHODS)

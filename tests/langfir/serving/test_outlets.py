@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from langfir.serving.outlets import find_outlets
+from langfir.serving.lora import find_outlets
 from support.tiny import tiny_backbone
 
 

@@ -20,5 +20,5 @@ def test_one_pass_over_transcripts_gives_what_steered_generation_gave(positions)
         logits += output.logits
 
     batch = as_batch(transcripts, positions, model.device)
-    with hooked(model, clamp.interventions(model), batch):
+    with hooked(model, clamp.steering(model), batch):
         assert_close(answer_log_probabilities(model, batch), torch.cat(logits).log_softmax(-1), atol=2e-4, rtol=1e-4)

@@ -92,13 +92,16 @@ def test_a_manager_that_was_running_before_the_block_is_steered():
     with CLAMP.apply(model):
         expected = in_turn(model)[0]
     with (
-        model.continuous_batching_context_manager(**settings()) as manager,
-        pytest.warns(UserWarning, match="allow_block_sharing=False") as said,
+        model.continuous_batching_context_manager(**settings(allow_block_sharing=False)) as manager,
         CLAMP.apply(model),
     ):
         manager.add_request(PROMPTS[0], max_new_tokens=NEW_TOKENS)
         assert manager.get_result(timeout=30).generated_tokens == expected
-    assert [warning.filename for warning in said] == [__file__]
+    with (
+        model.continuous_batching_context_manager(**settings()),
+        pytest.raises(ValueError, match="allow_block_sharing"),
+    ):
+        CLAMP.apply(model).__enter__()
 
 
 @pytest.mark.skipif(transformers.__version__.startswith("5.0."), reason="it keeps no manager")
@@ -117,18 +120,16 @@ def test_a_manager_that_replays_cuda_graphs_is_refused():
             pass
 
 
-@pytest.mark.filterwarnings("ignore:a thread went on")
-def test_requests_that_outlast_the_block_give_a_warning():
+def test_requests_that_outlast_the_block_are_an_error():
     model = tiny_backbone()
     may_go_on = threading.Event()
     model.register_forward_pre_hook(lambda *_: may_go_on.wait(30) and None)
-    with pytest.warns(UserWarning, match="unfinished requests") as said, CLAMP.apply(model):
+    with pytest.raises(ValueError, match="unfinished requests"), CLAMP.apply(model):
         manager = model.init_continuous_batching(**settings())
         manager.start()
         manager.add_request(PROMPTS[0], max_new_tokens=1)
     may_go_on.set()
     manager.stop()
-    assert {warning.filename for warning in said} == {__file__}
 
 
 def test_a_per_call_vector_refuses_the_paged_cache():

@@ -11,9 +11,9 @@ from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from langfir import Feature, SteeringVector
+from langfir.serving.gguf_files import export_gguf
 from langfir.vector import file_format
-from langfir.vector.custom_generate import SCRIPT, SPELLINGS
-from langfir.vector.export import export_gguf
+from langfir.vector.script import SCRIPT, SPELLINGS
 from support.paths import FIXTURES
 from support.tiny import tiny_vector
 

@@ -1,0 +1,99 @@
+"""Put an operator's changes on a model's blocks, each at its steps of generation.
+
+Shapes: B batch, T tokens, D width.
+"""
+
+import functools
+import math
+import warnings
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from acros_common.hooks import Hook
+from acros_common.passes import Pass, last_columns
+from langfir.activations.layers import find_blocks, name_of, width_of
+from langfir.vector.code_spans import CodeFinder
+from langfir.vector.operators import Operator, Stages
+
+POSITIONS = ("last", "all")
+NO_STAGE = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Steering:
+    """An operator at some strength, and where it applies.
+
+    Attributes:
+        positions: each generation step's "last" position, or "all", which steers the prompt too.
+        code: if given, the steps that write code are left alone.
+    """
+
+    operator: Operator
+    strength: float = 1.0
+    positions: str = "last"
+    code: CodeFinder | None = None
+
+    def __post_init__(self) -> None:
+        if self.positions not in POSITIONS:
+            raise ValueError(f"positions={self.positions!r}; use 'last' or 'all'")
+        if not math.isfinite(self.strength):
+            raise ValueError(f"strength={self.strength}; use a finite number, such as 1.2")
+
+    @functools.cached_property
+    def changes(self) -> dict[int, Stages]:
+        """The stages of each layer that is steered."""
+        return self.operator.changes(self.strength)
+
+    def hooks(self, model: PreTrainedModel) -> list[Hook]:
+        """Return the hooks for `hooks.attach`."""
+        blocks = find_blocks(model)
+        return [Hook(blocks[layer], functools.partial(self.steer, layer)) for layer in self.changes]
+
+    def steer(self, layer: int, hidden: Tensor, current: Pass) -> Tensor:
+        """Return the output (B,T,D) of `layer`, with each position changed by its stage."""
+        stages = self.changes[layer]
+        key = (self, len(stages), hidden.shape[1], hidden.device)  # A clamp's layers all have the same masks.
+        if key not in current.memo:
+            find = functools.partial(self._stage_of_each_position, len(stages) - 1)
+            chosen = current.at_positions(find, hidden.shape[1], NO_STAGE)
+            masks = {stage: chosen == stage for stage in chosen.unique().tolist() if stage != NO_STAGE}
+            current.memo[key] = [
+                (stage, None if m.all() else m[..., None].to(hidden.device)) for stage, m in masks.items()
+            ]
+        for stage, mask in current.memo[key]:
+            changed = stages[stage](hidden)
+            hidden = changed if mask is None else torch.where(mask, changed, hidden)
+        return hidden
+
+    def _stage_of_each_position(self, last_stage: int, current: Pass) -> Tensor:
+        steps = stages = current.steps
+        if self.operator.opening_token is not None:
+            stages = torch.where((steps == 0) & (current.new_ids != self.operator.opening_token), 1, steps)
+        in_prompt = NO_STAGE if self.positions == "last" else last_stage
+        chosen = torch.where(steps >= 0, stages.clamp(max=last_stage), in_prompt)
+        if self.code is not None:
+            new_tokens = last_columns(current.ids, max(0, int(steps.max())))
+            chosen = torch.where(self.code.writes_code(steps, new_tokens), NO_STAGE, chosen)
+        return chosen
+
+
+def check_fits(operator: Operator, model: PreTrainedModel, language: str, base_model: str | None) -> None:
+    """Refuse a model of another shape than the one that a vector was made for, and warn of one with another name."""
+    misfit = operator.misfit(len(find_blocks(model)))
+    if len(operator.direction) != width_of(model):
+        misfit = f"has width {len(operator.direction)}, but this model has {width_of(model)}"
+    if misfit:
+        raise ValueError(
+            f"the {language} vector {misfit}; use it with {base_model or 'its own model'}, or make a new one"
+        )
+    if not has_name(model, base_model):
+        warnings.warn(f"the {language} vector was made for {base_model}, not {name_of(model)}", stacklevel=4)
+
+
+def has_name(model: PreTrainedModel, name: str | None) -> bool:
+    """Return whether `model` has that name, whoever owns it, or either has none."""
+    own = name_of(model)
+    return not own or not name or own.rpartition("/")[2].lower() == name.rpartition("/")[2].lower()
