@@ -72,8 +72,9 @@ def check_managers_in_reach(models: Sequence[nn.Module]) -> None:
     """Raise a ValueError if a manager of one of `models` is running in a way that hooks cannot follow."""
     for manager in _running_managers(models):
         if setting := _first_in_use(manager, SETTINGS_OUT_OF_REACH):
+            setting = "allow_block_sharing" if "sharing" in setting else setting  # Its public name.
             raise ValueError(
-                f"this model's continuous batching manager runs with {setting.lstrip('_')}, which edits cannot follow; "
+                f"this model's continuous batching manager runs with {setting}, which edits cannot follow; "
                 "stop it, and start one, or call generate_batch, inside the `with` block"
             )
 

@@ -3,6 +3,7 @@
 Shapes: D width, n gates.
 """
 
+import functools
 import math
 import numbers
 import os
@@ -71,7 +72,6 @@ class SteeringVector:
         gate: (n,D+1), rows of weights and a bias. It fires on a residual if any row gives more than 0.
         license: the base model's.
         clamp: the matrices of a clamp.
-        operation: the operator, with all that it needs of the fields above.
 
     Example:
         >>> german = SteeringVector.from_pretrained("you/vectors", language="de")
@@ -96,7 +96,6 @@ class SteeringVector:
     gate: Tensor | None = field(default=None, repr=False)
     license: str | None = None
     clamp: "Clamp | None" = field(default=None, repr=False)
-    operation: Operator = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         direction = _unit(self.direction)
@@ -109,11 +108,7 @@ class SteeringVector:
                 raise ValueError(
                     f"operator={self.operator!r}; give a {name} with the operator {name}, and only with it"
                 )
-        parameters = getattr(self, self.operator, None)
-        operation = operator_named(self.operator)(direction, int(self.layer), float(self.scale), parameters)
         normalised = {
-            "operation": operation,
-            **({self.operator: operation.parameters} if operation.takes_parameters else {}),
             "direction": direction,
             "language": language_code(self.language),
             "layer": int(self.layer),
@@ -122,6 +117,13 @@ class SteeringVector:
         }
         for name, value in normalised.items():
             object.__setattr__(self, name, value)  # The class is frozen.
+        if self.operation.takes_parameters:  # The operator has checked them, and may have copied them.
+            object.__setattr__(self, self.operator, self.operation.parameters)
+
+    @functools.cached_property
+    def operation(self) -> Operator:
+        """The operator, with all that it needs of the vector."""
+        return operator_named(self.operator)(self.direction, self.layer, self.scale, getattr(self, self.operator, None))
 
     @property
     def width(self) -> int:
@@ -203,9 +205,7 @@ class SteeringVector:
         return vector
 
     def _stored_fields(self) -> JsonObject:
-        stored = {
-            item.name: getattr(self, item.name) for item in fields(self) if item.init and item.name not in OPERATORS
-        }
+        stored = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in OPERATORS}
         return {**stored, "features": list(map(asdict, self.features)), "width": self.width, **self.operation.stored()}
 
 

@@ -26,9 +26,9 @@ def mean_states(model, tokenizer, layout, name, layer, pushes=()):
         return lambda hidden: torch.cat([hidden[:, :-2], hidden[:, -2:] + push], dim=1)
 
     with ExitStack() as hooks:
-        hooks.enter_context(changing_outputs(model, {find_block(model: layer), record}))
         for index, push in enumerate(pushes):
-            hooks.enter_context(changing_outputs(model, {find_block(model: index), adding(push)}))
+            hooks.enter_context(changing_outputs(model, {find_block(model, index): adding(push)}))
+        hooks.enter_context(changing_outputs(model, {find_block(model, layer): record}))
         for question, answer in EXCHANGES:
             ids = tokenizer.encode(layout.format(f"Always answer in {name}.", question)) + tokenizer.encode(answer)[:1]
             model(torch.tensor([ids]))

@@ -76,7 +76,10 @@ def test_bad_input_is_refused_before_the_model_runs(options, message, tokenizer)
 
 def test_activations_that_are_not_finite_are_named(tokenizer):
     model = tiny_backbone()
-    with changing_outputs(model, {model.model.layers[0]: lambda h: h * math.inf), pytest.raises(ValueError, match="float32"}):
+    with (
+        changing_outputs(model, {model.model.layers[0]: lambda h: h * math.inf}),
+        pytest.raises(ValueError, match="float32"),
+    ):
         langfir.discover(model, tokenizer, GERMAN, "de", layer=1, scale=1.0)
 
 

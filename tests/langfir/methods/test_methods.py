@@ -62,6 +62,7 @@ def test_zhong_keeps_the_final_means_in_the_dimensions_that_differ_most():
 
 
 def test_the_gated_and_overwriting_operators():
+    hidden = torch.zeros(1, 2, 32)
     hidden[0, 0, 5], hidden[0, 1, :2] = 3, 7
     gate = torch.cat([torch.eye(32)[5], torch.tensor([-1.0])])[None]
     gated = SteeringVector(torch.eye(32)[0], 0, 4, "de", operator="gate", gate=gate)

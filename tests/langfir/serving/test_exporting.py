@@ -127,6 +127,7 @@ def test_the_command_writes_what_loads_without_this_package_and_overwrites_nothi
         "import peft, torch; model = peft.AutoPeftModelForCausalLM.from_pretrained('de');"
         f"print(model(torch.tensor({IDS.tolist()})).logits.argmax(-1).tolist())"
     )
+    (tmp_path / backbone_folder.name).symlink_to(backbone_folder)  # The adapter names its base without a path.
     output = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
     base = AutoModelForCausalLM.from_pretrained(backbone_folder)
     adapted = PeftModel.from_pretrained(copy.deepcopy(base), tmp_path / "de")

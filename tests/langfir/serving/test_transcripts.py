@@ -19,6 +19,6 @@ def test_one_pass_over_transcripts_gives_what_steered_generation_gave(positions)
         transcripts.append(Transcript(prompt, output.sequences[0, len(prompt) :].tolist()))
         logits += output.logits
 
-    batch = as_batch(transcripts, positions, model.device)
-    with hooked(model, clamp.steering(model), batch):
+    batch = as_batch(transcripts, model.device)
+    with hooked(model, clamp.steering(model, positions=positions), batch):
         assert_close(answer_log_probabilities(model, batch), torch.cat(logits).log_softmax(-1), atol=2e-4, rtol=1e-4)

@@ -210,7 +210,7 @@ def test_vectors_in_a_models_folder_steer_only_when_asked(model, tmp_path):
         ("add", {"hidden_size": 16}, {}, "has width 32, but this model has 16"),
         ("overwrite", {"num_hidden_layers": 1}, {}, "for layer=1, but this model has 1 layers"),
         ("clamp", {"num_hidden_layers": 3}, {}, "model of 2 layers, but this one has 3"),
-        ("add", {"hc_mult": 4}, {}, "one residual stream"),
+        ("add", {"hc_mult": 4}, {}, "several residual streams"),
         ("add", {}, {"keep_code": True}, "pass tokenizer="),
         ("add", {}, {"positions": "first"}, "use 'last' or 'all'"),
         ("add", {}, {"strength": float("nan")}, "finite"),

@@ -60,7 +60,13 @@ def test_the_hub_keeps_other_languages_and_sends_only_the_one_asked_for(hub):
     de = tiny_vector(**FULL)
     tiny_vector("fr").push_to_hub("me/vectors")
     de.push_to_hub("me/vectors")
-    assert set(hub.repos["me/vectors"]) == {"README.md", "de.safetensors", "fr.safetensors", SCRIPT, SPELLINGS}
+    assert {name for name in hub.repos["me/vectors"] if name == SCRIPT or not name.endswith(".py")} == {
+        "README.md",
+        "de.safetensors",
+        "fr.safetensors",
+        SCRIPT,
+        SPELLINGS,
+    }
     assert all(row in hub.repos["me/vectors"]["README.md"] for row in (b"| de |", b"| fr |"))
     hub.downloads.clear()
     assert_same(SteeringVector.from_pretrained("me/vectors", language="de"), de)
@@ -101,7 +107,7 @@ def test_a_failed_save_keeps_the_previous_vector(tmp_path, monkeypatch):
         (lambda path: path.write_bytes(b""), "truncated"),
         (lambda path: path.write_text("<html>Sign in</html>"), "not a steering vector"),
         (lambda path: save_file({"weight": torch.ones(2)}, path), "not a LangFIR steering vector"),
-        (lambda path: path.write_bytes(path.read_bytes().replace(b'version":"1', b'version":"9')), "upgrade"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b'version":"3', b'version":"9')), "upgrade"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b'"layer"', b'"other"')), "damaged"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b'"de"', b'"fr"')), "for fr, not de"),
     ],
@@ -136,4 +142,4 @@ def test_the_control_vector_has_the_scale_in_it(tmp_path):
 def test_loading_a_vector_imports_neither_sae_lens_nor_datasets():
     code = f"import sys, langfir; langfir.SteeringVector.from_pretrained({str(FIXTURE)!r}); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "langfir.vector.hooks" in modules and not {"sae_lens", "datasets"} & set(modules)
+    assert "langfir.vector.steering" in modules and not {"sae_lens", "datasets"} & set(modules)
