@@ -4,7 +4,6 @@ from pathlib import Path
 
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from acros.card import render_model_card
 from acros.edits.choosing import choose_edit
 from acros.edits.generation import generate
 from acros.edits.reading import read_as
