@@ -122,8 +122,8 @@ def _operations(
     if callable(files):
         (work / "new").mkdir()
         files(work / "new", parent.folder)
-        files = files_under(work / "new")
-    public = {name: _without_paths(name, file, work) for name, file in files.items()}
+    written = files_under(work / "new") if callable(files) else files
+    public = {name: _without_paths(name, file, work) for name, file in written.items()}
     if not kind.fills(parent.folder):  # A file that is there already is no obstacle if it is the same.
         parent.fetch(name for name in public if not name.endswith(".safetensors"))
     try:
