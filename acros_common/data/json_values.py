@@ -1,5 +1,6 @@
 """Streaming JSON Lines, a JSON array, or values one after another. Each turns up under either extension."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ def read_json_values(path: files.StrPath, encoding: str | None, *, list_rows: bo
     With `list_rows`, a top-level array of plain values is one row rather than a list of rows.
     """
     if is_json_lines(path, encoding, list_rows=list_rows):
-        return _read_json_lines(path, encoding)
+        return read_json_lines(path, encoding)
     return _read_items(path, encoding, _is_array(path, encoding, list_rows))
 
 
@@ -41,12 +42,22 @@ def is_json_lines(path: files.StrPath, encoding: str | None, *, list_rows: bool)
     return True
 
 
+def has_a_list_a_line(path: files.StrPath, encoding: str | None) -> bool:
+    """Return whether a JSON file starts with a whole array on one line, and has more lines."""
+    try:
+        lines = list(itertools.islice(filter(str.strip, files.read_lines(path, encoding=encoding)), 2))
+        return len(lines) == 2 and isinstance(json.loads(lines[0]), list)
+    except (ValueError, RecursionError):
+        return False
+
+
 def _is_array(path: files.StrPath, encoding: str | None, list_rows: bool) -> bool:
     opening = _ARRAY_OF_ROWS if list_rows else _ARRAY
     return bool(opening.match(files.read_start(path, encoding)))
 
 
-def _read_json_lines(path: files.StrPath, encoding: str | None) -> Iterator[Record]:
+def read_json_lines(path: files.StrPath, encoding: str | None) -> Iterator[Record]:
+    """Yield the value on each non-blank line, with the line's number."""
     for number, line in files.read_numbered_lines(path, encoding):
         if not line.strip():
             continue

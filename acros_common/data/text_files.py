@@ -12,6 +12,7 @@ from acros_common.data.cells import WHOLE_LINES, TableStart, start_of
 from acros_common.data.column_choice import chosen_columns, is_header, name_for, tatoeba_sentence_column
 from acros_common.data.columns import Columns, Row, positions_of
 from acros_common.data.files import RECORDS, SUBTITLES, Format, format_of
+from acros_common.data.messages import role_of
 from acros_common.data.subtitles import read_cues
 from acros_common.data.tables import read_table, table_format, table_layout, table_place
 
@@ -20,14 +21,7 @@ FLAG = "--text_column (column= in Python)"
 
 CHAT_COLUMNS = ("messages", "conversations", "conversation")
 ROLES = ("user", "assistant")
-_SHAREGPT_ROLES = {
-    "human": "user",
-    "gpt": "assistant",
-    "chatgpt": "assistant",
-    "bot": "assistant",
-    "model": "assistant",
-}
-_MACHINERY = ("system", "developer", "tool", "function", "function_call", "observation")
+_MACHINERY = ("system", "tool")
 
 
 class TextRows(NamedTuple):
@@ -163,21 +157,17 @@ def _cue_rows(path: Path, kind: Format, encoding: str | None) -> Iterator[Row]:
 
 def is_chat(value: object) -> bool:
     """Return whether `value` is a list of messages."""
-    return isinstance(value, list) and all(isinstance(turn, Mapping) and _role(turn) for turn in value)
+    return isinstance(value, list) and all(isinstance(turn, Mapping) and role_of(turn) for turn in value)
 
 
 def spoken_texts(chat: Sequence[Mapping[str, object]], role: str | None) -> Iterator[object]:
     """Yield what `role` says, or else what anyone says. System prompts, tool calls and images are left out."""
     for turn in chat:
-        if _role(turn) in _MACHINERY or role not in (None, _role(turn)):
+        is_call = "function_call" in (turn.get("role"), turn.get("from"))
+        if is_call or role_of(turn) in _MACHINERY or role not in (None, role_of(turn)):
             continue
         content = turn.get("content", turn.get("value"))
         if isinstance(content, list):
             yield from (part.get("text") if isinstance(part, Mapping) else part for part in content)
         else:
             yield content
-
-
-def _role(turn: Mapping[str, object]) -> str:
-    name = str(turn.get("role") or turn.get("from") or "").lower()
-    return _SHAREGPT_ROLES.get(name, name)

@@ -7,30 +7,20 @@ from typing import Any
 import regex
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros_common.data import Texts, read_texts
 from acros_common.data.files import StrPath
-from acros_common.data.text_files import TEXT_COLUMNS
 from acros_common.json_types import JsonObject
 from acros_common.language_id import DEFAULT_IDENTIFIER
 from acros_common.results import Result
-from acros_common.samples import sample_path
 from langfir.activations.layers import name_of
+from langfir.checking.chat_files import read_prompts
 from langfir.checking.judges import DEFAULT_ENCODER, EncoderSource, IdentifierSource, load_encoder, load_identifier
 from langfir.checking.judging import judge
 from langfir.clamp.push import system_prompt
 from langfir.vector import SteeringVector
 from langfir.vector.generation import Completion, complete
 
-PROMPT_COLUMNS = ("prompt", *TEXT_COLUMNS, "user")  # The last also keeps only the user's turns of a chat.
 MAX_NEW_TOKENS = 64
 BATCH_SIZE = 32
-
-
-def read_prompts(source: StrPath | Iterable[object] | None = None, **options: Any) -> Texts:
-    """Return the prompts in `source`, by default the embedded ones. It and `options` are as for `read_texts`."""
-    if source is None:
-        return read_texts(sample_path("chat_prompts.txt"))
-    return read_texts(source, default_columns=PROMPT_COLUMNS, **options)
 
 
 def answer(

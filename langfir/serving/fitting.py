@@ -25,7 +25,7 @@ from acros_common.passes import Pass
 from acros_common.samples import sample_path
 from langfir.activations.layers import find_blocks
 from langfir.activations.residuals import evaluating
-from langfir.checking.ways import read_prompts
+from langfir.checking.chat_files import read_prompts
 from langfir.serving.lora import Factors, Outlet, adapted, find_outlets
 from langfir.serving.transcripts import (
     Batch,
