@@ -33,13 +33,13 @@ def stream_tokens(tokenizer: PreTrainedTokenizerBase, texts: Iterable[str]) -> l
     streams: list[Iterator[int]] = []
     for text, token_ids in zip(texts, tokenizer(short_texts, verbose=False)["input_ids"], strict=True):
         if text.startswith(openings):
-            streams.append(_tokens_by_part(tokenizer, text))
+            streams.append(tokens_by_part(tokenizer, text))
         elif len(text) <= PART_CHARS:
             streams.append(iter(token_ids))
         else:
             opening = opening_tokens(tokenizer)
             closing = token_ids[len(opening) :]  # These are the ids of an empty text.
-            streams.append(itertools.chain(opening, _tokens_by_part(tokenizer, text), closing))
+            streams.append(itertools.chain(opening, tokens_by_part(tokenizer, text), closing))
     return streams
 
 
@@ -71,8 +71,11 @@ def decode_continuation(
     return whole.removeprefix(before) if whole.startswith(before) else alone
 
 
-def _tokens_by_part(tokenizer: PreTrainedTokenizerBase, text: str) -> Iterator[int]:
-    """Each part is read after the end of the one before, or SentencePiece would start it as it starts a text."""
+def tokens_by_part(tokenizer: PreTrainedTokenizerBase, text: str) -> Iterator[int]:
+    """Yield the ids of `text`, with no special token added, in bounded memory.
+
+    Each part is read after the end of the one before, or SentencePiece would start it as it starts a text.
+    """
     start = 0
     while start < len(text):
         end = _end_of_part(text, start)

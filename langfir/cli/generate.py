@@ -1,7 +1,6 @@
 """Continue a prompt, or answer in a chat, in a vector's language."""
 
 import argparse
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,8 +10,9 @@ from acros.loading import load_model
 from acros_common.cli.flags import DEVICE_FLAGS, NEW_TOKENS, SEED, Flag, Parser, above_zero, positive, share, whole
 from acros_common.json_types import JsonObject
 from langfir import SteeringVector, continue_texts
+from langfir.checking import read_chats
 from langfir.cli.vectors import CHAT_TEMPLATE_KWARGS, KEEP_CODE, OWN_MODEL, STRENGTH, VECTOR_FLAGS, hub_model_of
-from langfir.vector.chats import Prompt, as_messages, check_messages
+from langfir.vector.chats import Prompt, as_messages
 from langfir.vector.steering import POSITIONS
 
 FLAGS = (
@@ -25,7 +25,7 @@ FLAGS = (
     Flag("--compare", "Also print the unsteered text.", action="store_true"),
     Flag("--chat", "Use the chat template. The next three imply it.", action="store_true"),
     Flag("--system", "A system prompt."),
-    Flag("--messages", "The chat so far: a JSON list of messages.", metavar="FILE"),
+    Flag("--messages", "The chat so far: messages and any tools, in JSON or JSON Lines.", metavar="FILE"),
     CHAT_TEMPLATE_KWARGS,
     NEW_TOKENS.but(default=40),
     Flag("--do_sample", "Sample the tokens. The next three imply it.", action="store_true"),
@@ -43,7 +43,7 @@ FLAGS = (
 def main(argv: Sequence[str]) -> None:
     """Run `langfir generate`."""
     flags = Parser("langfir generate", __doc__, FLAGS).parse_args(argv)
-    prompt = _prompt(flags)
+    prompt, template_kwargs = _prompt(flags)
     options = _generation_options(flags)
     vector = SteeringVector.from_pretrained(flags.vectors, flags.language)
     model, tokenizer = load_model(flags.model or hub_model_of(vector), flags.dtype, flags.device)
@@ -58,24 +58,24 @@ def main(argv: Sequence[str]) -> None:
         rows,
         chat=flags.chat,
         system=flags.system,
-        chat_template_kwargs=flags.chat_template_kwargs,
+        chat_template_kwargs=template_kwargs,
         **options,
     )
     print(f"unsteered: {texts[1]}\n{vector.language}: {texts[0]}" if flags.compare else texts[0])
 
 
-def _prompt(flags: argparse.Namespace) -> Prompt:
-    """Return the prompt; with `--messages`, their history, and the prompt as the user's next turn."""
+def _prompt(flags: argparse.Namespace) -> tuple[Prompt, JsonObject | None]:
+    """Return the prompt and the template's keywords. With `--messages`, the prompt is the user's next turn."""
     if flags.messages is None:
         if flags.prompt is None:
             raise ValueError("the prompt is missing; give some text, or --messages")
-        return str(flags.prompt)
-    try:
-        history: list[JsonObject] = json.loads(Path(flags.messages).expanduser().read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{flags.messages} is not JSON ({error}); give a list of messages") from error
-    check_messages(history)
-    return history + as_messages(flags.prompt) if flags.prompt else history
+        return str(flags.prompt), flags.chat_template_kwargs
+    chat, *others = read_chats(Path(flags.messages), keep_last_answer=True)
+    if others:
+        raise ValueError(f"{flags.messages} holds {len(others) + 1:,} chats; give one, or use `langfir check` for many")
+    messages = chat.messages + as_messages(flags.prompt) if flags.prompt else chat.messages
+    tools = {"tools": chat.tools} if chat.tools else {}
+    return messages, {**tools, **(flags.chat_template_kwargs or {})}
 
 
 def _generation_options(flags: argparse.Namespace) -> JsonObject:

@@ -21,6 +21,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.data.files import StrPath
 from acros_common.hooks import Hook, Inputs, attach
+from acros_common.models.tokenizing import tokens_by_part
 from acros_common.passes import Pass
 from acros_common.samples import sample_path
 from langfir.activations.layers import find_blocks
@@ -99,7 +100,7 @@ def fit_adapter(
 
 
 def _shortened(tokenizer: PreTrainedTokenizerBase, prompt: str) -> str:
-    ids = tokenizer.encode(prompt, add_special_tokens=False, verbose=False)
+    ids = list(itertools.islice(tokens_by_part(tokenizer, prompt), PROMPT_TOKENS + 1))
     return prompt if len(ids) <= PROMPT_TOKENS else tokenizer.decode(ids[:PROMPT_TOKENS])
 
 

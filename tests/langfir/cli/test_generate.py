@@ -1,10 +1,12 @@
 import json
+from argparse import Namespace
 
 import pytest
 
 import langfir
 from acros_common.samples import sample_path
 from langfir.cli import generate, main
+from langfir.cli.generate import _prompt
 from support.cli import printed, refusal
 from support.tiny import sentencepiece_tokenizer, tiny_backbone, tiny_vector
 
@@ -39,7 +41,7 @@ def test_a_chat_is_answered_as_from_python(tmp_path, monkeypatch, capsys):
     ("argv", "message"),
     [
         ([], "prompt is missing"),
-        (["--messages", sample_path("prose.txt")], "not JSON"),
+        (["--messages", sample_path("prose.txt")], "chats; give one"),
         (["a", "--chat_template_kwargs", "[]"], "JSON object"),
         (["a", "--temperature", "0"], "--temperature"),
         (["a", "--top_p", "90"], "--top_p"),
@@ -50,3 +52,13 @@ def test_a_chat_is_answered_as_from_python(tmp_path, monkeypatch, capsys):
 )
 def test_bad_input_is_refused_before_anything_loads(argv, message, capsys):
     assert message in refusal(main, capsys, "generate", *argv)
+
+
+@pytest.mark.parametrize("as_request", [True, False])
+def test_messages_may_be_a_request_body_or_json_lines(as_request, tmp_path):
+    turns = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "Because"}]
+    tools = [{"type": "function", "function": {"name": "look"}}]
+    records = [{"messages": turns, "tools": tools}] if as_request else turns
+    (tmp_path / "chat.jsonl").write_text("\n".join(map(json.dumps, records)))
+    flags = Namespace(messages=tmp_path / "chat.jsonl", prompt=None, chat_template_kwargs=None)
+    assert _prompt(flags) == (turns, {"tools": tools} if as_request else {})
