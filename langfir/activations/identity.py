@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 from acros_common.cards import license_of
 from acros_common.hub import is_hub_id
 from langfir.activations.layers import name_of
+from langfir.activations.signatures import Signature, signature_of
 
 
 class ModelIdentity(TypedDict):
@@ -18,6 +19,7 @@ class ModelIdentity(TypedDict):
     revision: str | None
     model_type: str | None
     license: str | None
+    signature: Signature | None
 
 
 def identity_of(model: PreTrainedModel, revision: str | None = None) -> ModelIdentity:
@@ -28,6 +30,7 @@ def identity_of(model: PreTrainedModel, revision: str | None = None) -> ModelIde
         revision=revision or revision_of(model),
         model_type=config.get_text_config().model_type,
         license=getattr(config, "base_model_license", None) or license_of(config.name_or_path),
+        signature=signature_of(model),
     )
 
 

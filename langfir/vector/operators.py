@@ -5,11 +5,13 @@ Shapes: B batch, T tokens, D width, n gates.
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+
+from langfir.activations.signatures import Signature
 
 Change = Callable[[Tensor], Tensor]  # of a block's output, (B,T,D)
 #: A layer's change for each of an answer's first tokens, and then one for all the rest.
@@ -24,6 +26,7 @@ class Operator:
 
     Attributes:
         parameters: what else it needs. A vector holds that in the field that has the operator's name.
+        signature: of the model that it was made for, if that is known.
         is_linear: whether a change to the weights can do the same.
     """
 
@@ -35,6 +38,7 @@ class Operator:
     layer: int
     scale: float
     parameters: Any = None
+    signature: Signature | None = field(default=None, kw_only=True, repr=False)
 
     def __init_subclass__(cls) -> None:
         OPERATORS[cls.name] = cls
@@ -83,7 +87,8 @@ def operator_named(name: str) -> type[Operator]:
 def stored_operator(stored: Mapping[str, Any]) -> Operator:
     """Return the operator among the fields of a vector's file. Those of version 1 name none, and add."""
     kind = operator_named(stored.get("operator", Add.name))
-    return kind(stored["direction"], stored["layer"], stored["scale"], kind.parameters_in(stored))
+    parameters = kind.parameters_in(stored)
+    return kind(stored["direction"], stored["layer"], stored["scale"], parameters, signature=stored.get("signature"))
 
 
 class Add(Operator):

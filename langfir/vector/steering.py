@@ -15,6 +15,7 @@ from transformers import PreTrainedModel
 from acros_common.hooks import Hook
 from acros_common.passes import Pass, last_columns
 from langfir.activations.layers import find_blocks, name_of, width_of
+from langfir.activations.signatures import Kinship, kinship, signature_of
 from langfir.vector.code_spans import CodeFinder
 from langfir.vector.operators import Operator, Stages
 
@@ -81,7 +82,7 @@ class Steering:
 
 
 def check_fits(operator: Operator, model: PreTrainedModel, language: str, base_model: str | None) -> None:
-    """Refuse a model of another shape than the one that a vector was made for, and warn of one with another name."""
+    """Refuse a model whose shape or weights are not those of the vector's own. If in doubt, warn of another name."""
     misfit = operator.misfit(len(find_blocks(model)))
     if len(operator.direction) != width_of(model):
         misfit = f"has width {len(operator.direction)}, but this model has {width_of(model)}"
@@ -89,7 +90,13 @@ def check_fits(operator: Operator, model: PreTrainedModel, language: str, base_m
         raise ValueError(
             f"the {language} vector {misfit}; use it with {base_model or 'its own model'}, or make a new one"
         )
-    if not has_name(model, base_model):
+    relation = kinship(operator.signature, operator.signature and signature_of(model))
+    if relation is Kinship.OTHER:
+        raise ValueError(
+            f"the {language} vector was made for {base_model or 'another model'}, and this model has other weights; "
+            "load the model that it was made for, or make a vector for this one with `langfir discover`"
+        )
+    if relation is not Kinship.SAME and not has_name(model, base_model):
         warnings.warn(f"the {language} vector was made for {base_model}, not {name_of(model)}", stacklevel=4)
 
 

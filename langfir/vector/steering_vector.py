@@ -20,6 +20,7 @@ from acros_common.hooks import attach
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
 from hub_acros import Repository
+from langfir.activations.signatures import Signature
 from langfir.vector import file_format, storage
 from langfir.vector.code_spans import code_finder
 from langfir.vector.operators import OPERATORS, Operator, operator_named, own_copy, stored_operator
@@ -72,6 +73,7 @@ class SteeringVector:
         gate: (n,D+1), rows of weights and a bias. It fires on a residual if any row gives more than 0.
         license: the base model's.
         clamp: the matrices of a clamp.
+        signature: a few of the base model's weights, by which another model is refused.
 
     Example:
         >>> german = SteeringVector.from_pretrained("you/vectors", language="de")
@@ -96,6 +98,7 @@ class SteeringVector:
     gate: Tensor | None = field(default=None, repr=False)
     license: str | None = None
     clamp: "Clamp | None" = field(default=None, repr=False)
+    signature: Signature | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         direction = _unit(self.direction)
@@ -123,7 +126,8 @@ class SteeringVector:
     @functools.cached_property
     def operation(self) -> Operator:
         """The operator, with all that it needs of the vector."""
-        return operator_named(self.operator)(self.direction, self.layer, self.scale, getattr(self, self.operator, None))
+        kind, parameters = operator_named(self.operator), getattr(self, self.operator, None)
+        return kind(self.direction, self.layer, self.scale, parameters, signature=self.signature)
 
     @property
     def width(self) -> int:
