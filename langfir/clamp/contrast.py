@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeGuard
 
 from acros_common.data import read_texts
+from acros_common.language_checks import check_code, check_language
 from acros_common.languages import language_code, language_name, script_code
 from acros_common.repetition import ngrams
 from acros_common.samples import sample_path
@@ -39,10 +40,12 @@ def other_languages(
         contrast: one language's sentences, or several languages' by their codes. It replaces the embedded ones.
         extend: add it to them instead.
     """
+    check_code(language)
     others = {}
     if contrast is None or extend:
         others = {code: embedded_sentences(code) for code in EMBEDDED_LANGUAGES if not _is_same(code, language)}
         _check_not_embedded(sentences, language)
+    check_language(sentences, language)
 
     given = {} if contrast is None else _by_name(contrast)
     for name, source in given.items():

@@ -9,6 +9,7 @@ from acros.loading import load_model
 from acros_common.cli.files import announced, check_not_read, file_options
 from acros_common.cli.flags import DEVICE_FLAGS, FILE_FLAGS, MODEL, SEED, Flag, Parser, positive
 from acros_common.data import read_texts
+from acros_common.language_checks import check_code, check_language
 from acros_common.languages import language_code
 from langfir import discover, load_sae
 from langfir.clamp.contrast import Contrast, other_languages
@@ -53,6 +54,7 @@ FLAGS = (
 def main(argv: Sequence[str]) -> None:
     """Run `langfir discover`."""
     flags = Parser("langfir discover", __doc__, FLAGS).parse_args(argv)
+    check_code(flags.language)
     _check_output(flags)
     sentences = list(islice(announced(read_texts(flags.data, **file_options(flags))), flags.max_sentences))
     contrast = _contrast(flags)
@@ -106,7 +108,9 @@ def _check_inputs(flags: argparse.Namespace, sentences: list[str], contrast: Con
     if method == "clamp":
         check_enough(sentences)
         other_languages(sentences, language_code(flags.language), contrast, flags.extend_contrast)
-    elif contrast is not None:
+        return
+    check_language(sentences, flags.language)
+    if contrast is not None:
         check_contrast(sentences, islice(read_texts(contrast), flags.max_sentences), "--contrast")
 
 

@@ -11,6 +11,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.data import read_texts
 from acros_common.hooks import changing_outputs
+from acros_common.language_checks import check_code, check_language
 from acros_common.languages import language_code
 from acros_common.models.batching import require_head
 from langfir.activations import evaluating, ordinary_tokens
@@ -79,6 +80,7 @@ def discover(
         ...     model.generate(**inputs)
     """
     require_head(model)
+    check_code(language)
     language = language_code(language)
     if not 0 < threshold <= 1 or top_k < 1 or max_sentences < 1:
         raise ValueError(
@@ -95,6 +97,7 @@ def discover(
         others = other_languages(texts, language, contrast, extend_contrast)
         vector = discover_clamp(model, tokenizer, texts, language, others, seed, progress)
     else:
+        check_language(texts, language)
         source = [] if contrast is None else list(itertools.islice(read_texts(contrast), len(texts)))
         check_contrast(texts, source)
         if sae is not None:

@@ -86,7 +86,7 @@ def test_activations_that_are_not_finite_are_named(tokenizer):
 def test_contrast_gives_diffmean(tokenizer):
     model, english = tiny_backbone(), sentences("en")
     there, back = (
-        langfir.discover(model, tokenizer, own, "de", layer=0, scale=1.0, contrast=other)
+        langfir.discover(model, tokenizer, own, "qaa", layer=0, scale=1.0, contrast=other)
         for own, other in ((GERMAN, english), (english, GERMAN))
     )
     assert there.method == "diffmean"
