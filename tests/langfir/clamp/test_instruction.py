@@ -35,7 +35,9 @@ def mean_states(model, tokenizer, layout, name, layer, pushes=()):
     return torch.stack(states).mean(0)
 
 
-@pytest.mark.parametrize(("template", "layout"), [(TURNS, WITH_SYSTEM), (NO_SYSTEM_ROLE, "<user> {} {} <assistant>")])
+@pytest.mark.parametrize(
+    ("template", "layout"), [(TURNS, WITH_SYSTEM), (NO_SYSTEM_ROLE, "<user> {}\n\n{} <assistant>")]
+)
 def test_the_effect_is_the_mean_change_where_an_answer_opens(template, layout):
     model = tiny_backbone()
     tokenizer = tiny_tokenizer(chat_template=template)
