@@ -72,12 +72,15 @@ def row_by_row(edits: Sequence[AnyEdit | None], hooks_of: Callable[[AnyEdit], It
 
 
 @contextmanager
-def attach(model: nn.Module, hooks: Iterable[Hook], shared: bool = False) -> Iterator[None]:
+def attach(
+    model: nn.Module, hooks: Iterable[Hook], shared: bool = False, around_generate: Wrapper | None = None
+) -> Iterator[None]:
     """Apply `hooks` to the calls of `model` that this thread or async task makes inside the block.
 
     With `shared`, they also reach other threads that have no edits of their own, such as a streamer's.
+    `around_generate(model, *args, **kwargs)` runs in place of `generate`, and may call that as often as it needs.
     """
-    attachment = _Attachment(model, list(hooks), shared)
+    attachment = _Attachment(model, list(hooks), shared, around_generate)
     with attachment.opened():
         yield
 
@@ -112,8 +115,9 @@ class _Running(threading.local):
 class _Attachment:
     """One use of `attach`. Its wrappers stay until the block, and every call that began in it, has ended."""
 
-    def __init__(self, model: nn.Module, hooks: list[Hook], shared: bool) -> None:
+    def __init__(self, model: nn.Module, hooks: list[Hook], shared: bool, around_generate: Wrapper | None) -> None:
         self.hooks = hooks
+        self.around_generate = around_generate
         self.shared = shared
         self.owners = [module for module in model.modules() if hasattr(type(module), "save_pretrained")]
         self.thread = threading.get_ident()
@@ -185,9 +189,10 @@ class _Attachment:
     # The wrappers.
 
     def _install(self, undo: ExitStack) -> None:
-        if not self.hooks:
+        if self.hooks:
+            undo.enter_context(_eager_stance.held())
+        elif self.around_generate is None:
             return
-        undo.enter_context(_eager_stance.held())
         for hook in self.hooks:
             undo.enter_context(_wrapping(hook.module, "forward", functools.partial(self._run_hook, hook)))
         for owner in self.owners:
@@ -198,8 +203,8 @@ class _Attachment:
                 "init_continuous_batching": self._init_continuous_batching,
                 "save_pretrained": self._save,
             }
-            if isinstance(owner, PreTrainedModel):
-                wrappers["forward"] = functools.partial(self._forward, _positional_names(type(owner)))
+            if self.hooks and isinstance(owner, PreTrainedModel):
+                wrappers["forward"] = functools.partial(self._forward, _positional_names(type(owner).forward))
             for name, wrapper in wrappers.items():
                 if hasattr(type(owner), name):
                     undo.enter_context(_wrapping(owner, name, wrapper))
@@ -213,6 +218,8 @@ class _Attachment:
         token = _inside.set(tuple(dict.fromkeys((*self.chain, *_inside.get()))))
         try:
             with self.installed.held():
+                if self.around_generate is not None and outer_call is None:
+                    return self.around_generate(owner, *args, **kwargs)
                 return method(*args, **kwargs)
         finally:
             _inside.reset(token)
@@ -220,6 +227,8 @@ class _Attachment:
 
     def _prepare_inputs(self, method: Method, /, *args: Any, **kwargs: Any) -> Any:
         running = self.running
+        if running.call is None and self.around_generate is not None and self._is_own():
+            raise ValueError("this `generate` was looked up before the block; call model.generate inside it")
         if running.call is None and kwargs.get("is_first_iteration"):
             is_anothers = threading.get_ident() == self.thread and not self._is_own()
             running.unseen_call = _NOT_OURS if is_anothers else GenerateCall.of(self.owners[0], args, kwargs)
@@ -279,6 +288,8 @@ class _Attachment:
     def _init_continuous_batching(self, method: Method, /, *args: Any, **kwargs: Any) -> Any:
         if not self._is_active() and not self._adopts_thread():
             return method(*args, **kwargs)
+        if self.around_generate is not None:
+            raise ValueError("the guard cannot go back in continuous batching; pass guard=False to steer every token")
         if not self.shared:
             raise ValueError(
                 'continuous batching (cache_implementation="paged") runs in a thread of its own, which an edit of '
@@ -297,8 +308,8 @@ _NOT_OURS = GenerateCall(0, None)  # Stands for a call of `generate` that the bl
 
 
 @functools.cache
-def _positional_names(model_class: type[nn.Module]) -> list[str]:
-    return list(inspect.signature(model_class.forward).parameters)[1:]
+def _positional_names(forward: Method) -> list[str]:
+    return list(inspect.signature(forward).parameters)[1:]
 
 
 class _Shared:

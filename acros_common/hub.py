@@ -12,7 +12,12 @@ from types import ModuleType
 from typing import Any
 
 from huggingface_hub import HfApi, constants, hf_hub_download, snapshot_download
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import (
+    HfHubHTTPError,
+    LocalEntryNotFoundError,
+    RemoteEntryNotFoundError,
+    RevisionNotFoundError,
+)
 
 from hub_acros import is_outage, with_cache_fallback
 
@@ -217,3 +222,21 @@ def _converted_dataset(name: str, config_name: str | None, split: str) -> _Parqu
     if not chosen[0].startswith(folders[0]):
         warnings.warn(f"the Hub has converted only the start of {name}'s {split} split; reading that", stacklevel=3)
     return _ParquetRows(name, chosen)
+
+
+def find_artifact(source: str, name: str, remedy: str, **options: Any) -> Path:
+    """Return an artifact's one file: `source` itself, the file `name` in that folder, or that of a Hub repository."""
+    path = Path(source).expanduser()
+    missing = FileNotFoundError(f"{source} has no {name}; {remedy}")
+    if path.is_dir():
+        if not (path / name).is_file():
+            raise missing
+        return path / name
+    if path.is_file():
+        return path
+    if not is_hub_id(source, file_suffixes=(".safetensors",)):
+        raise FileNotFoundError(f"no such file or folder: {source}; give one, or a Hub id such as you/name")
+    try:
+        return download_file(source, name, **options)
+    except RemoteEntryNotFoundError as error:
+        raise missing from error

@@ -106,7 +106,7 @@ def ids_among(args: Sequence[object], kwargs: Mapping[str, object]) -> Tensor | 
 
 def cache_among(arguments: Mapping[str, Any]) -> Any:
     """Return the KV cache in a call's keywords or a model's output, under either of its names, or None."""
-    return next((arguments[name] for name in CACHE_NAMES if arguments.get(name) is not None), None)
+    return next((value for name, value in arguments.items() if name in CACHE_NAMES and value is not None), None)
 
 
 def _first_batch(*values: object) -> Tensor | None:

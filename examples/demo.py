@@ -6,6 +6,7 @@ python examples/demo.py
 
 import argparse
 import functools
+import itertools
 import queue
 import threading
 from collections import defaultdict
@@ -16,6 +17,7 @@ import gradio as gr
 import torch
 from gradio.components import Component
 from transformers import BatchEncoding, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.generation import BaseStreamer
 
 import acros
 import langfir
@@ -82,7 +84,7 @@ class Chat:
         inputs = self.tokenizer.apply_chat_template(
             [messages, messages], add_generation_prompt=True, return_dict=True, return_tensors="pt"
         )
-        options = {**greedy_options(self.model), "strength": strength}
+        options = {**greedy_options(self.model), "strength": strength, "tokenizer": self.tokenizer}
         generate = functools.partial(langfir.generate, self.model, [None, clamp], **options)
         return stream(generate, self.tokenizer, inputs.to(self.model.device), self.max_new_tokens)
 
@@ -148,27 +150,38 @@ def language_sample(language: str, new_code: str, pasted: str) -> tuple[str, tup
     return code, different
 
 
+class Steps(BaseStreamer):
+    """Queues what `generate` sends: the prompts, and then a token for each row. Text streamers take only one row."""
+
+    def __init__(self) -> None:
+        self.queue: queue.SimpleQueue[torch.Tensor | None] = queue.SimpleQueue()
+
+    def put(self, value: torch.Tensor) -> None:
+        self.queue.put(value)
+
+    def end(self) -> None:
+        self.queue.put(None)
+
+
 def stream(
     generate: Callable[..., object], tokenizer: PreTrainedTokenizerBase, inputs: BatchEncoding, max_new_tokens: int
 ) -> Iterator[list[str]]:
-    """Run `generate` in a thread, and yield every row's new text after each token.
-
-    Transformers' text streamers take only one row. A stopping criterion sees them all.
-    """
-    prompt_length = inputs["input_ids"].shape[1]
-    steps: queue.SimpleQueue[list[list[int]] | None] = queue.SimpleQueue()
+    """Run `generate` in a thread, and yield every row's new text after each token."""
+    steps = Steps()
     reader_left = threading.Event()
 
-    def report(tokens: torch.Tensor, scores: object, **options: object) -> torch.Tensor:
-        steps.put(tokens[:, prompt_length:].tolist())
+    def is_unread(tokens: torch.Tensor, scores: object, **options: object) -> torch.Tensor:
         return torch.full((len(tokens),), reader_left.is_set(), device=tokens.device)
 
     with ThreadPoolExecutor(max_workers=1) as pool:
-        call = pool.submit(generate, **inputs, max_new_tokens=max_new_tokens, stopping_criteria=[report])
-        call.add_done_callback(lambda _: steps.put(None))
+        options = {"max_new_tokens": max_new_tokens, "streamer": steps, "stopping_criteria": [is_unread]}
+        call = pool.submit(generate, **inputs, **options)
+        call.add_done_callback(lambda _: steps.end())  # After an error too.
+        columns = []
         try:
-            while (rows := steps.get()) is not None:
-                texts = tokenizer.batch_decode(rows, skip_special_tokens=True)
+            for tokens in itertools.islice(iter(steps.queue.get, None), 1, None):
+                columns.append(tokens)
+                texts = tokenizer.batch_decode(torch.stack(columns, dim=1), skip_special_tokens=True)
                 yield [text.rstrip("\N{REPLACEMENT CHARACTER}") for text in texts]  # A token can end mid-character.
         finally:
             reader_left.set()

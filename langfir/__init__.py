@@ -1,8 +1,9 @@
-"""LangFIR: from about 100 sentences of one language to a vector that steers a model into it."""
+"""LangFIR: keep a chat model in its user's language, or steer any model into a language from a few sentences of it."""
 
 import acros  # noqa: F401  Only to register the ACROS model with Transformers.
 from langfir.checking import check
 from langfir.discovery import discover
+from langfir.guard.language_guard import LanguageGuard, discover_guard
 from langfir.methods import Setting, make_vector
 from langfir.sae import load_sae
 from langfir.sae.training import train_sae
@@ -13,12 +14,14 @@ from langfir.vector.generation import Completion, complete, continue_texts, gene
 __all__ = [
     "Completion",
     "Feature",
+    "LanguageGuard",
     "Setting",
     "SteeringVector",
     "complete",
     "check",
     "continue_texts",
     "discover",
+    "discover_guard",
     "export_lora",
     "export_merged",
     "generate",

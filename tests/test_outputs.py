@@ -47,6 +47,7 @@ WRITERS = [
     "acros wsd {plain} --file {short} --wordnet {wordnet} --output out/tags.jsonl",
     "acros eval bottleneck {acros} {prose} --tokens 100 --output out/result.json --plot out/curve.svg",
     "langfir discover --model {plain} --language de --layer 1 --scale 1 --output_dir out --overwrite " + GERMAN,
+    "langfir guard --model {plain} --languages de --output_dir out --overwrite",
     "langfir train-sae --model {plain} --width 32 --steps 1 --max_tokens 99 --output_dir out --overwrite " + GERMAN,
     "langfir export --vectors {vectors} --format gguf --output out/de.gguf",
     "langfir export --vectors {vectors} --model {plain} --format lora --output out",

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from huggingface_hub.errors import RemoteEntryNotFoundError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 import hub_acros
 from acros.edits.spellings import Spelling, TokenEdges
 from acros_common.cards import render_card
-from acros_common.hub import download_file, is_hub_id
+from acros_common.hub import find_artifact
 from storage_acros import CARD, Kind, check_version, writing_folder
 
 FORMAT = "acros-word-edit"
@@ -105,17 +104,4 @@ def _check_format(path: Path, metadata: dict[str, str]) -> None:
 
 def find_file(source: str, **options: Any) -> Path:
     """Return the edit's file: `source` itself, the one in that folder, or one downloaded from that Hub repository."""
-    path = Path(source).expanduser()
-    if path.is_file():
-        return path
-    missing = FileNotFoundError(f"{source} has no {FILE}; give a folder or repository that an edit was saved to")
-    if path.is_dir():
-        if not (path / FILE).is_file():
-            raise missing
-        return path / FILE
-    if not is_hub_id(source, file_suffixes=(".safetensors",)):
-        raise FileNotFoundError(f"no such file or folder: {source}; give one, or a Hub id such as you/edit")
-    try:
-        return download_file(source, FILE, **options)
-    except RemoteEntryNotFoundError as error:
-        raise missing from error
+    return find_artifact(source, FILE, "give a folder or repository that an edit was saved to", **options)

@@ -70,6 +70,7 @@ ACROS = Program(
 LANGFIR = Program(
     "langfir",
     {
+        "guard": Command("guard:main", "make a guard that keeps a chat model in its user's language"),
         "discover": Command("discover:main", "make a steering vector from about 100 sentences"),
         "train-sae": Command("train_sae:main", "train a small sparse autoencoder on your text"),
         "generate": Command("generate:main", "continue a prompt in a vector's language"),

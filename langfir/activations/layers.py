@@ -1,9 +1,11 @@
-"""A decoder's blocks, width and name, whatever wraps it. Layer i is the output of block i."""
+"""A decoder's blocks, width, name and tokenizer, whatever wraps it. Layer i is the output of block i."""
 
+import functools
+from contextlib import suppress
 from pathlib import Path
 
 from torch import nn
-from transformers import PreTrainedModel
+from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 
 # What configs call the number of parallel residual streams: AltUp (Gemma 3n), and hyper-connections.
 STREAM_COUNTS = ("altup_num_inputs", "hc_mult")
@@ -62,3 +64,18 @@ def name_of(model: PreTrainedModel) -> str | None:
     if not name:
         return None
     return Path(name).resolve().name if Path(name).exists() else name
+
+
+def tokenizer_of(model: PreTrainedModel) -> PreTrainedTokenizerBase | None:
+    """Return the tokenizer of the folder or repository that `model` came from, or None if it was built in memory."""
+    own = getattr(model, "tokenizer", None)
+    return own if own is not None or not model.config.name_or_path else _tokenizer_at(model.config.name_or_path)
+
+
+@functools.lru_cache(4)
+def _tokenizer_at(source: str) -> PreTrainedTokenizerBase:
+    with suppress(OSError, ValueError, TypeError):
+        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, local_files_only=True)
+        if len(tokenizer) > len(tokenizer.all_special_ids) + 1:  # Transformers makes one up where there is none.
+            return tokenizer
+    raise ValueError(f"found no tokenizer for {source}, and the guard needs one; pass tokenizer=, or guard=False")

@@ -150,4 +150,4 @@ class _PromptBatch:
         if cache is not None:
             options[CACHE_NAME] = cache
         with evaluating(self.model):
-            return generate(self.model, vectors, input_ids=token_ids, attention_mask=mask, **options)
+            return generate(self.model, vectors, input_ids=token_ids, attention_mask=mask, guard=False, **options)

@@ -10,7 +10,7 @@ from langfir.activations.cache import Cache
 from langfir.activations.layers import find_blocks
 from langfir.clamp.contrast import other_languages
 from langfir.clamp.conversations import opening_token
-from langfir.clamp.discovery import check_enough, discover_clamp
+from langfir.clamp.discovery import as_vector, check_enough, discover_clamp
 from langfir.clamp.operator import Clamp
 from langfir.methods import Setting
 from langfir.methods.equations import NoDirection
@@ -38,16 +38,12 @@ def clamp_vector(
     if cache.get(key) is None:
         fitted = discover_clamp(model, tokenizer, sentences, language, others, setting.seed, progress).clamp
         cache.put(key, {name: value for name, value in vars(fitted).items() if isinstance(value, Tensor)})
-    whole = Clamp(**cache[key], other_languages=list(others), opening_token=opening_token(tokenizer))
+    whole = Clamp(**cache[key], other_languages=list(others), opening_token=opening_token(tokenizer, {}))
 
     depth = len(find_blocks(model))
     clamp = whole.on_last_layers(depth - setting.layer)
-    direction = clamp.writers[-1, -1].mean(0)
     settings = {"sentences": len(sentences), **setting.changes()}
-    first_layer = depth - clamp.layers
-    return SteeringVector(
-        direction, first_layer, setting.scale, language, "clamp", settings=settings, operator="clamp", clamp=clamp
-    )
+    return as_vector(clamp, depth - clamp.layers, language, setting.scale, settings=settings)
 
 
 def past_first_tokens(vector: SteeringVector | None) -> SteeringVector | None:

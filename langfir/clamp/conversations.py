@@ -4,15 +4,20 @@ The sentences take turns as the user's and the assistant's. They need not answer
 makes the model expect the next answer in it too, which is the state that a clamp needs for an answer's first token.
 """
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from acros_common.json_types import JsonObject
 from acros_common.models.batching import context_length
 from acros_common.models.tokenizing import PART_CHARS, PLACEHOLDER
+from langfir.vector.chats import as_messages, encode_chat
+from langfir.vector.markup import past_thinking
 
+NO_THINKING = {"enable_thinking": False}
 MOST_TURNS = 8
 CONVERSATION_TOKENS = 288  # without the template's
 TURN_TOKENS = 40
@@ -27,7 +32,11 @@ class Conversation(NamedTuple):
 
 
 def conversations(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, sentences: Iterable[str], most_turns: int = MOST_TURNS
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    sentences: Iterable[str],
+    template_kwargs: JsonObject,
+    most_turns: int = MOST_TURNS,
 ) -> Iterator[Conversation]:
     """Yield `sentences` in order, as short conversations. A long sentence is cut, and an odd last one is left out."""
     budget = min(CONVERSATION_TOKENS, (context_length(model) or 2 * CONVERSATION_TOKENS) // 2)
@@ -38,25 +47,33 @@ def conversations(
         exchange = [_shortened(tokenizer, sentence, min(TURN_TOKENS, budget // 2)) for sentence in pair]
         size = sum(map(len, tokenizer(exchange, add_special_tokens=False)["input_ids"]))
         if turns and (len(turns) == most_turns or used + size > budget):
-            yield _conversation(tokenizer, turns)
+            yield _conversation(tokenizer, turns, template_kwargs)
             turns = []
             used = 0
         turns += exchange
         used += size
     if turns:
-        yield _conversation(tokenizer, turns)
+        yield _conversation(tokenizer, turns, template_kwargs)
 
 
-def opening_token(tokenizer: PreTrainedTokenizerBase) -> int | None:
-    """Return the chat template's last token before an answer, or None if there is no template."""
-    if not tokenizer.chat_template:
-        return None
-    prompt = tokenizer.apply_chat_template(_messages(1), tokenize=False, add_generation_prompt=True)
-    return tokenizer.encode(prompt, add_special_tokens=False)[-1]
+def answer_prompt(
+    tokenizer: PreTrainedTokenizerBase, messages: list[JsonObject], template_kwargs: JsonObject
+) -> list[int]:
+    """Return the tokens of a chat up to the first word of its answer, with no thinking left open before it."""
+    ids = encode_chat(tokenizer, messages, NO_THINKING | template_kwargs)
+    closing = past_thinking(tokenizer.decode(ids), str(tokenizer.chat_template))
+    return ids + (tokenizer.encode(closing, add_special_tokens=False) if closing else [])
 
 
-def _conversation(tokenizer: PreTrainedTokenizerBase, turns: Sequence[str]) -> Conversation:
-    markup = _markup(tokenizer, len(turns))
+def opening_token(tokenizer: PreTrainedTokenizerBase, template_kwargs: JsonObject) -> int | None:
+    """Return the last token before an answer, or None if there is no chat template."""
+    return answer_prompt(tokenizer, as_messages(PLACEHOLDER), template_kwargs)[-1] if tokenizer.chat_template else None
+
+
+def _conversation(
+    tokenizer: PreTrainedTokenizerBase, turns: Sequence[str], template_kwargs: JsonObject
+) -> Conversation:
+    markup = _markup(tokenizer, len(turns), template_kwargs)
     is_plain = markup is None
     text = ""
     spans = []
@@ -76,12 +93,20 @@ def _conversation(tokenizer: PreTrainedTokenizerBase, turns: Sequence[str]) -> C
     return Conversation(encoding["input_ids"], words, openings[1:] or openings)
 
 
-def _markup(tokenizer: PreTrainedTokenizerBase, turns: int) -> list[str] | None:
+def _markup(tokenizer: PreTrainedTokenizerBase, turns: int, template_kwargs: JsonObject) -> list[str] | None:
     """Return the template's text before each turn, or None if there is no template that shows every turn."""
     if not tokenizer.chat_template:
         return None
-    *before_turns, _ = tokenizer.apply_chat_template(_messages(turns), tokenize=False).split(PLACEHOLDER)
-    return before_turns if len(before_turns) == turns else None
+    render = functools.partial(tokenizer.apply_chat_template, tokenize=False, **NO_THINKING | template_kwargs)
+    *before_turns, _ = render(_messages(turns)).split(PLACEHOLDER)
+    if len(before_turns) != turns:
+        return None
+    # Templates drop the thinking of earlier answers, so each gets what leads to a new one.
+    before_answer = render(_messages(1), add_generation_prompt=True).rpartition(PLACEHOLDER)[2]
+    before_answer += past_thinking(before_answer, str(tokenizer.chat_template))
+    if before_answer.strip() != before_turns[1].strip():
+        before_turns[1::2] = [before_answer] * (turns // 2)
+    return before_turns
 
 
 def _messages(turns: int) -> list[dict[str, str]]:

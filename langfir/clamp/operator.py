@@ -108,6 +108,7 @@ class Clamping(Operator):
     name = "clamp"
     takes_parameters = True
     is_linear = True
+    guards_chats = True
 
     parameters: Clamp
 

@@ -12,24 +12,34 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from acros_common.data import read_rows
 from acros_common.hooks import changing_outputs
+from acros_common.json_types import JsonObject
 from acros_common.languages import variety_name
 from acros_common.models.batching import pad
+from acros_common.samples import sample_path
 from langfir.activations.layers import find_block, find_blocks
 from langfir.activations.residuals import evaluating, read_positions
-from langfir.vector.chats import as_messages, encode_chat
+from langfir.clamp.conversations import answer_prompt
+from langfir.vector.chats import as_messages
 
 # For an answer's first token and its second: the share of the depth at which the push ends.
 PUSH_DEPTHS = (0.86, 0.75)
 
 
-class Instruction(NamedTuple):
-    """What being asked for a language does to a model, on average."""
+class Start(NamedTuple):
+    """What being asked for a language does to the start of a model's answers, on average."""
 
-    effect: Tensor  # (D,): the change at the last layer, where an answer's first token is written
+    obedience: float  # how far it takes the last layer's opening state, from English at 0 to the language at 1
     pushes: Tensor  # (2,L,D): what to add at the first token and the second, to bring the same about
+
+
+def english_chats() -> list[Sequence[str]]:
+    """Return some model-written questions, each with its answer."""
+    return [row.values for row in read_rows(sample_path("chats.jsonl"), [("question",), ("answer",)])]
 
 
 def system_prompt(language: str) -> str:
@@ -37,27 +47,36 @@ def system_prompt(language: str) -> str:
     return f"Always answer in {variety_name(language)}."
 
 
-def measure_instruction(
+def measure_starts(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
-    language: str,
-    exchanges: Sequence[tuple[str, str]],
+    sentences: Mapping[str, Sequence[str]],
+    ways: Mapping[str, Tensor],
     layers: Sequence[int],
-) -> Instruction:
-    """Compare the model's states when it is asked for `language` with those when it is asked for English.
+    template_kwargs: JsonObject,
+    progress: bool = False,
+) -> list[Start]:
+    """Compare the model's states when it is asked for each language with those when it is asked for English.
 
     Args:
-        exchanges: English questions, each with a sentence of the language. Only its first token is read.
+        sentences: as many of each language. The first token of each begins the answer to an English question.
+        ways: for each, (D,), from the mean opening state of English to its own, at the last layer.
     """
-    told = [_begun_answer(tokenizer, system_prompt(language), *exchange) for exchange in exchanges]
-    controls = [_begun_answer(tokenizer, system_prompt("en"), *exchange) for exchange in exchanges]
-    aims = _mean_last_two(model, told, layers)
-    last = layers[-1]
-    effects = aims[last] - _mean_last_two(model, controls, [last])[last]
 
-    depth = len(find_blocks(model))
+    def begun(asked_for: str, answers: Sequence[str]) -> list[list[int]]:
+        exchanges = zip((question for question, _ in english_chats()), answers, strict=False)
+        return [_begun_answer(tokenizer, system_prompt(asked_for), *each, template_kwargs) for each in exchanges]
+
+    depth, last = len(find_blocks(model)), layers[-1]
     is_pushed = torch.tensor([[layer < int(share * depth) for layer in layers] for share in PUSH_DEPTHS])
-    return Instruction(effects[0], _pushes_to(aims, model, controls) * is_pushed[..., None])
+    english_opening = _mean_last_two(model, begun("en", next(iter(sentences.values()))), [last])[last][0]
+    starts = []
+    for language, answers in tqdm(sentences.items(), "measuring openings", disable=not progress, leave=False):
+        aims = _mean_last_two(model, begun(language, answers), layers)
+        way = ways[language]
+        obedience = ((aims[last][0] - english_opening) * way).sum() / way.square().sum().clamp(min=1e-12)
+        starts.append(Start(float(obedience), _pushes_to(aims, model, begun("en", answers)) * is_pushed[..., None]))
+    return starts
 
 
 def _mean_last_two(
@@ -86,13 +105,12 @@ def _pushes_to(aims: Mapping[int, Tensor], model: PreTrainedModel, sequences: Se
 
     pushers = {find_block(model, layer): functools.partial(push, aim) for layer, aim in aims.items()}
     with evaluating(model), changing_outputs(model, pushers):
-        model(**pad(sequences, model.device), use_cache=False)
+        model(**pad(sequences, model.device), use_cache=False, logits_to_keep=1)
     return torch.stack(pushes, dim=1)
 
 
-def _begun_answer(tokenizer: PreTrainedTokenizerBase, instruction: str, question: str, answer: str) -> list[int]:
-    try:
-        prompt = encode_chat(tokenizer, as_messages(question, system=instruction), {})
-    except ValueError:  # Some templates have no system role.
-        prompt = encode_chat(tokenizer, as_messages(f"{instruction} {question}"), {})
+def _begun_answer(
+    tokenizer: PreTrainedTokenizerBase, instruction: str, question: str, answer: str, template_kwargs: JsonObject
+) -> list[int]:
+    prompt = answer_prompt(tokenizer, as_messages(question, system=instruction), template_kwargs)
     return prompt + tokenizer.encode(answer, add_special_tokens=False, verbose=False)[:1]

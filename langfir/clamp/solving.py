@@ -7,7 +7,7 @@ other language a state holds, and the edit is h += D R'(m - h).
 Shapes: N tokens, D width, n other languages.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from langfir.clamp.operator import ClampEdit
 
+ENOUGH_OBEDIENCE = 0.25
 RIDGE = 1.5  # of S's mean eigenvalue. There are about as few tokens as S has dimensions.
 
 
@@ -29,6 +30,21 @@ class Grip(NamedTuple):
 GENTLE = Grip(pull=0.3, damping=45.0, overshoot=0.0)  # Enough to keep a text in its language. More spoils its facts.
 FIRM = Grip(pull=1.0, damping=10.0, overshoot=0.1)  # Turns a text that is in another.
 OPENING = Grip(pull=1.0, damping=10.0, overshoot=0.0)  # At the last layer, it leaves no English first word.
+
+
+def first_grip(obedience: float) -> Grip:
+    """Return how an answer's first tokens are held: firmly, where an instruction does little."""
+    return GENTLE if obedience > ENOUGH_OBEDIENCE else FIRM
+
+
+def solve(words: Iterable["Geometry"], opening: "Geometry | None", first: Grip) -> tuple[Tensor, Tensor, Tensor]:
+    """Return a clamp's readers, writers and targets, from each layer's geometry and that of an answer's opening."""
+    edits = [[layer.edit(first), layer.edit(first), layer.edit(GENTLE)] for layer in words]
+    if opening is not None:
+        edits[-1][0] = opening.edit(OPENING)
+    by_layer = [[torch.stack(parts) for parts in zip(*stages, strict=True)] for stages in edits]
+    readers, writers, targets = (torch.stack(parts, dim=1) for parts in zip(*by_layer, strict=True))
+    return readers, writers, targets
 
 
 class LanguageStates(NamedTuple):
@@ -47,34 +63,39 @@ class LanguageStates(NamedTuple):
 
     def between_styles(self) -> Tensor:
         """Return the second moment of the chats' states around plain English: (D,D)."""
-        return _second_moment(self.chats - self.english.mean(0))
+        return second_moment(self.chats - self.english.mean(0))
 
 
 def word_geometry(words: LanguageStates) -> "Geometry":
     """Return where the language's words lie among the others'."""
-    return Geometry(words.target, words.others, _noise_among(words))
+    return Geometry.of(words.target, words.others, _noise_among(words))
 
 
 def opening_geometry(openings: LanguageStates, words: LanguageStates) -> "Geometry":
     """Return the same for the template's last token before an answer. There are too few of those for a covariance."""
-    return Geometry(openings.target, openings.others, _noise_among(words) + openings.between_styles())
+    return Geometry.of(openings.target, openings.others, _noise_among(words) + openings.between_styles())
 
 
 def _noise_among(words: LanguageStates) -> Tensor:
     # The language's own tokens weigh as much as all the others', since it is their content that an edit could spoil.
-    within_target = _second_moment(_centred(words.target))
-    within_others = _second_moment(torch.cat([_centred(other) for other in words.others]))
+    within_target = second_moment(centred(words.target))
+    within_others = second_moment(torch.cat([centred(other) for other in words.others]))
     return (within_target + within_others + words.between_styles()) / 3
 
 
-class Geometry:
-    """Where a language lies among the others: m, D and S⁻¹D."""
+class Geometry(NamedTuple):
+    """Where a language lies among the others: m (D,), D (D,n) and S⁻¹D (D,n)."""
 
-    def __init__(self, target: Tensor, others: Sequence[Tensor], noise: Tensor) -> None:
-        self.mean = target.mean(0)
-        self.differences = torch.stack([self.mean - other.mean(0) for other in others], dim=1)  # (D,n)
-        covariance = noise + RIDGE * noise.diagonal().mean() * torch.eye(len(noise))
-        self.whitened = torch.cholesky_solve(self.differences, torch.linalg.cholesky(covariance))
+    mean: Tensor
+    differences: Tensor
+    whitened: Tensor
+
+    @classmethod
+    def of(cls, target: Tensor, others: Sequence[Tensor], noise: Tensor) -> "Geometry":
+        """Return it for the states of the language, those of each other one, and the covariance S."""
+        mean = target.mean(0)
+        differences = torch.stack([mean - other.mean(0) for other in others], dim=1)
+        return cls(mean, differences, whiten(differences, noise))
 
     def edit(self, grip: Grip) -> ClampEdit:
         """Return the edit that moves a state back to the language."""
@@ -85,9 +106,17 @@ class Geometry:
         return ClampEdit(reader, self.differences.T, self.mean @ reader).aimed_beyond(grip.overshoot)
 
 
-def _centred(states: Tensor) -> Tensor:
+def whiten(columns: Tensor, noise: Tensor) -> Tensor:
+    """Return S⁻¹ times `columns` (D,n), where S is the covariance `noise` with a ridge."""
+    covariance = noise + RIDGE * noise.diagonal().mean() * torch.eye(len(noise))
+    return torch.cholesky_solve(columns, torch.linalg.cholesky(covariance))
+
+
+def centred(states: Tensor) -> Tensor:
+    """Return `states` (N,D) less their mean."""
     return states - states.mean(0)
 
 
-def _second_moment(deviations: Tensor) -> Tensor:
+def second_moment(deviations: Tensor) -> Tensor:
+    """Return the mean outer product of `deviations` (N,D): (D,D)."""
     return deviations.T @ deviations / len(deviations)

@@ -14,7 +14,7 @@ from acros_common.languages import language_code
 from langfir import discover, load_sae
 from langfir.clamp.contrast import Contrast, other_languages
 from langfir.clamp.discovery import check_enough
-from langfir.cli.vectors import SAE_ID, THRESHOLD, push_command
+from langfir.cli.vectors import CHAT_TEMPLATE_KWARGS, SAE_ID, THRESHOLD, push_command, push_saved
 from langfir.discovery.discovering import DISCOVERY_METHODS, choose_method
 from langfir.methods.making import check_contrast
 from langfir.vector.file_format import file_name
@@ -24,7 +24,7 @@ FLAGS = (
     MODEL.but(required=True),
     Flag("--data", "A file with a sentence a line, a table, or a Hub dataset.", required=True),
     Flag("--language", "Such as de, deu or deu_Latn.", required=True),
-    Flag("--method", "clamp is the one for chat. By default a vector adds.", choices=DISCOVERY_METHODS),
+    Flag("--method", "By default clamp for a chat model, and else a vector that adds.", choices=DISCOVERY_METHODS),
     Flag("--output_dir", "The vector is added to this folder.", default="vectors"),
     Flag("--overwrite", "Replace the folder's vector for this language.", action="store_true"),
     Flag("--push_to_hub", "Also add it to this Hub repository.", metavar="REPO"),
@@ -46,6 +46,7 @@ FLAGS = (
     Flag("--top_k", "The most features in the direction.", type=positive, default=100),
     Flag("--max_sentences", "How many sentences are used.", type=positive, default=100),
     SEED.but("For the random tokens and the held-out sentences."),
+    CHAT_TEMPLATE_KWARGS,
     *FILE_FLAGS,
     *DEVICE_FLAGS,
 )
@@ -78,16 +79,13 @@ def main(argv: Sequence[str]) -> None:
         top_k=flags.top_k,
         max_sentences=flags.max_sentences,
         seed=flags.seed,
+        chat_template_kwargs=flags.chat_template_kwargs,
     )
     _check_output(flags)  # Another run may have finished since.
     path = vector.save_pretrained(flags.output_dir, flags.overwrite)
     print(f"{vector}\nsaved to {path}")
     if flags.push_to_hub:
-        try:
-            url = vector.push_to_hub(flags.push_to_hub, overwrite=flags.overwrite)
-        except OSError as error:  # Discovering again would be refused, since the vector is saved.
-            raise OSError(f"{error} with `{push_command(flags.push_to_hub, path)}`") from error
-        print(f"pushed: {url}")
+        push_saved(vector, path, flags.push_to_hub, flags.overwrite)
 
 
 def _contrast(flags: argparse.Namespace) -> Contrast | None:
@@ -102,8 +100,16 @@ def _check_inputs(flags: argparse.Namespace, sentences: list[str], contrast: Con
     """Refuse now what `discover` would refuse only once the model had loaded."""
     if flags.sae_id and not flags.sae:
         raise ValueError("--sae_id names an SAE within --sae; give that too")
+    by_language = bool(flags.contrast_language or flags.extend_contrast)  # Only a clamp takes these.
     method = choose_method(
-        flags.method, flags.sae, contrast, flags.extend_contrast, flags.layer, flags.scale, flags.relative_scale
+        flags.method,
+        flags.sae,
+        contrast,
+        flags.extend_contrast,
+        flags.layer,
+        flags.scale,
+        flags.relative_scale,
+        is_chat_model=by_language,
     )
     if method == "clamp":
         check_enough(sentences)

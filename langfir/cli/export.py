@@ -11,7 +11,7 @@ from acros_common.cli.flags import DEVICE_FLAGS, FILE_FLAGS, Flag, Parser, posit
 from langfir import SteeringVector
 from langfir.activations.layers import name_of
 from langfir.checking import read_prompts
-from langfir.cli.vectors import OWN_MODEL, STRENGTH, VECTOR_FLAGS, hub_model_of
+from langfir.cli.vectors import CHAT_TEMPLATE_KWARGS, OWN_MODEL, STRENGTH, VECTOR_FLAGS, hub_model_of, load_steering
 from langfir.serving.exporting import check_export, export_lora, export_merged
 from langfir.serving.fitting import RANK, choose_prompts
 from langfir.serving.gguf_files import export_gguf
@@ -26,6 +26,7 @@ FLAGS = (
     Flag("--prompts", "Prompts like your users', to fit on.", metavar="FILE"),
     Flag("--rank", "The adapter's rank.", type=positive, default=RANK),
     Flag("--gguf_model", "The model's GGUF file: also write adapter.gguf for it.", metavar="FILE"),
+    CHAT_TEMPLATE_KWARGS,
     *FILE_FLAGS,
     *DEVICE_FLAGS,
 )
@@ -36,7 +37,9 @@ def main(argv: Sequence[str]) -> None:
     flags = Parser("langfir export", __doc__, FLAGS).parse_args(argv)
     if flags.gguf_model and flags.format != "lora":
         raise ValueError("--gguf_model is for a LoRA adapter; add --format lora")
-    vector = SteeringVector.from_pretrained(flags.vectors, flags.language)
+    vector = load_steering(flags)
+    if not isinstance(vector, SteeringVector):
+        raise ValueError(f"an export holds one language; give --language, one of {', '.join(vector.languages)}")
     if flags.format == "gguf":
         _export_control_vector(vector, flags)
     else:
@@ -62,7 +65,7 @@ def _export_weights(vector: SteeringVector, flags: argparse.Namespace) -> None:
     if flags.same_model:
         vector = dataclasses.replace(vector, base_model=name_of(model))
 
-    options = {"rank": flags.rank, "strength": flags.strength}
+    options = {"rank": flags.rank, "strength": flags.strength, "chat_template_kwargs": flags.chat_template_kwargs}
     if flags.format == "lora":
         fidelity = export_lora(model, tokenizer, vector, folder, prompts, gguf_model=flags.gguf_model, **options)
     else:

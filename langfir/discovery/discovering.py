@@ -11,6 +11,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.data import read_texts
 from acros_common.hooks import changing_outputs
+from acros_common.json_types import JsonObject
 from acros_common.language_checks import check_code, check_language
 from acros_common.languages import language_code
 from acros_common.models.batching import require_head
@@ -50,6 +51,7 @@ def discover(
     max_sentences: int = 100,
     seed: int = 0,
     revision: str | None = None,
+    chat_template_kwargs: JsonObject | None = None,
     progress: bool = True,
 ) -> SteeringVector:
     """Make a vector that steers `model` into the language of `sentences`.
@@ -57,8 +59,9 @@ def discover(
     Args:
         sentences: anything that `acros.read_texts` takes. The first `max_sentences` are used.
         language: its code, such as de, deu or deu_Latn.
-        method: "clamp" is the one for chat. It takes 20 sentences or more, and no SAE, layer or scale. By default the
-            vector is one that adds: "langfir" with an SAE, "diffmean" with a contrast, and else "sae-free".
+        method: "clamp" is a chat model's default. It takes 20 sentences or more, and no SAE, layer or scale. With one
+            of those, or for a base model, the vector adds: "langfir" with an SAE, "diffmean" with a contrast, and else
+            "sae-free".
         sae: anything that `load_sae` takes; the layer is then the SAE's. With no SAE, the direction is the
             sentences' mean residual minus that of random tokens.
         sae_id: the SAE's id in its release, or its subfolder.
@@ -73,9 +76,10 @@ def discover(
         top_k: the most features in the direction.
         seed: for the random tokens and the held-out sentences.
         revision: the model's, for the record. By default it is read from the Hub cache.
+        chat_template_kwargs: for a clamp, variables of the chat template. Thinking is turned off in any case.
 
     Example:
-        >>> german = discover(model, tokenizer, "german.txt", language="de", method="clamp")
+        >>> german = discover(model, tokenizer, "german.txt", language="de")
         >>> with german.apply(model):
         ...     model.generate(**inputs)
     """
@@ -86,7 +90,11 @@ def discover(
         raise ValueError(
             f"threshold={threshold}, top_k={top_k}, max_sentences={max_sentences}; use a share up to 1 and two counts"
         )
-    method = choose_method(method, sae, contrast, extend_contrast, layer, scale, relative_scale)
+    method = choose_method(
+        method, sae, contrast, extend_contrast, layer, scale, relative_scale, bool(tokenizer.chat_template)
+    )
+    if chat_template_kwargs and method != "clamp":
+        raise ValueError(f"chat_template_kwargs is for a clamp, and {method} reads plain sentences; drop it")
     if sae is None and (sae_id, threshold, top_k) != (None, THRESHOLD, TOP_K):
         raise ValueError(f"sae_id, threshold and top_k choose an SAE's features, and {method} has no SAE; drop them")
     texts = list(itertools.islice(read_texts(sentences), max_sentences))
@@ -95,7 +103,7 @@ def discover(
     if method == "clamp":
         check_enough(texts)
         others = other_languages(texts, language, contrast, extend_contrast)
-        vector = discover_clamp(model, tokenizer, texts, language, others, seed, progress)
+        vector = discover_clamp(model, tokenizer, texts, language, others, seed, progress, chat_template_kwargs)
     else:
         check_language(texts, language)
         source = [] if contrast is None else list(itertools.islice(read_texts(contrast), len(texts)))
@@ -120,12 +128,17 @@ def choose_method(
     layer: int | None,
     scale: float | None,
     relative_scale: float | None,
+    is_chat_model: bool = False,
 ) -> str:
     """Return the method that these arguments of `discover` ask for, or say which of them do not go together."""
     if method is not None and method not in DISCOVERY_METHODS:
         raise ValueError(f"method={method!r}; use one of {', '.join(DISCOVERY_METHODS)}, or make_vector for the others")
+    is_for_adding = any(argument is not None for argument in (sae, layer, scale, relative_scale))
+    implies_diffmean = contrast is not None and not extend_contrast and not is_by_language(contrast)
+    if method is None and is_chat_model and not is_for_adding and not implies_diffmean:
+        return "clamp"
     if method == "clamp":
-        if any(argument is not None for argument in (sae, layer, scale, relative_scale)):
+        if is_for_adding:
             raise ValueError(
                 "a clamp takes no SAE, layer or scale; leave them out, and set strength where you apply it"
             )

@@ -8,6 +8,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.cards import render_card
 from acros_common.extras import require
+from acros_common.json_types import JsonObject
 from acros_common.models.batching import require_head
 from hub_acros import public_settings
 from langfir.activations.layers import name_of, width_of
@@ -31,6 +32,7 @@ def export_lora(
     rank: int = RANK,
     strength: float = 1.0,
     gguf_model: str | os.PathLike[str] | None = None,
+    chat_template_kwargs: JsonObject | None = None,
     progress: bool = True,
 ) -> Fidelity:
     """Write a PEFT adapter that steers `model` as `vector` does, and return how closely. The model is not changed.
@@ -40,6 +42,7 @@ def export_lora(
         prompts: some like your users', as a list or a file. Embedded ones make them up to 64.
         strength: as for `SteeringVector.apply`.
         gguf_model: the same model as a GGUF file. With it, the folder also gets `adapter.gguf`, for llama.cpp.
+        chat_template_kwargs: variables of the chat template. It is fitted on answers, with thinking turned off.
 
     Example:
         >>> print(export_lora(model, tokenizer, german, "adapters/de"))
@@ -49,7 +52,7 @@ def export_lora(
     _check_model(model, vector, rank)
     peft = require("peft", "lora")
     gguf_base = None if gguf_model is None else GgufModel(gguf_model, model)
-    adapter = fit_adapter(model, tokenizer, vector, prompts, rank, strength, progress)
+    adapter = fit_adapter(model, tokenizer, vector, prompts, rank, strength, chat_template_kwargs or {}, progress)
 
     config = peft.LoraConfig(
         task_type="CAUSAL_LM",
@@ -82,6 +85,7 @@ def export_merged(
     *,
     rank: int = RANK,
     strength: float = 1.0,
+    chat_template_kwargs: JsonObject | None = None,
     progress: bool = True,
 ) -> Fidelity:
     """Write an ordinary model with `export_lora`'s adapter in its weights, and its tokenizer. `model` is not changed.
@@ -94,7 +98,7 @@ def export_merged(
     _check_model(model, vector, rank)
     if getattr(model, "is_quantized", False):
         raise ValueError("a quantised model's weights cannot hold the change; load it in bfloat16, or export a LoRA")
-    adapter = fit_adapter(model, tokenizer, vector, prompts, rank, strength, progress)
+    adapter = fit_adapter(model, tokenizer, vector, prompts, rank, strength, chat_template_kwargs or {}, progress)
 
     changed = {f"{factors.outlet.name}.weight": factors.merged_weight() for factors in adapter.factors}
     with writing_folder(folder, NEW_FOLDER) as scratch:

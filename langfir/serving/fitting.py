@@ -21,6 +21,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.data.files import StrPath
 from acros_common.hooks import Hook, Inputs, attach
+from acros_common.json_types import JsonObject
 from acros_common.models.tokenizing import tokens_by_part
 from acros_common.passes import Pass
 from acros_common.samples import sample_path
@@ -41,7 +42,7 @@ from langfir.serving.transcripts import (
     write_transcripts,
 )
 from langfir.vector import SteeringVector
-from langfir.vector.steering import Steering
+from langfir.vector.steering import Steering, check_fits
 
 Prompts = StrPath | Iterable[object] | None
 
@@ -76,13 +77,17 @@ def fit_adapter(
     prompts: Prompts,
     rank: int,
     strength: float,
+    template_kwargs: JsonObject,
     progress: bool,
 ) -> FittedAdapter:
     """Return an adapter that steers `model` as `vector` does. Warn if it follows the vector poorly."""
-    sequences = encode_prompts(tokenizer, [_shortened(tokenizer, prompt) for prompt in choose_prompts(prompts)])
+    sequences = encode_prompts(
+        tokenizer, [_shortened(tokenizer, prompt) for prompt in choose_prompts(prompts)], template_kwargs
+    )
     # Weights can see a template's turns, but not where a plain prompt ends.
     positions = "last" if tokenizer.chat_template else "all"
-    steering = vector.steering(model, strength, positions)
+    check_fits(vector.operation, model, vector.language, vector.base_model)
+    steering = Steering(vector.operation, strength, positions)
     to_hold_out = len(sequences) // HOLD_OUT_EVERY
 
     with evaluating(model):

@@ -94,7 +94,7 @@ class GgufModel:
         writer.add_type("adapter")
         writer.add_string("adapter.type", "lora")
         writer.add_float32("adapter.lora.alpha", len(adapter[0].down))
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for outlet, down, up in adapter:
             name = OUTLET.format(layer=outlet.layer)
             if self.shapes[name][0] != down.shape[1]:

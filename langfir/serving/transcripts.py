@@ -15,14 +15,16 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.hooks import changing_outputs
+from acros_common.json_types import JsonObject
 from acros_common.models.batching import check_lengths, pad
 from acros_common.models.generation import generate_rows
 from acros_common.models.tokenizing import encode_texts
 from acros_common.passes import Pass
 from langfir.activations.layers import find_blocks
+from langfir.clamp.conversations import answer_prompt
 from langfir.serving.lora import Factors, adapted
 from langfir.vector import SteeringVector
-from langfir.vector.chats import as_messages, encode_chat
+from langfir.vector.chats import as_messages
 from langfir.vector.generation import generate
 from langfir.vector.steering import Steering
 
@@ -64,11 +66,13 @@ class Batch(NamedTuple):
         return steering.steer(layer, hidden, Pass(ids, torch.arange(ids.shape[1]).expand_as(ids), self.steps.cpu()))
 
 
-def encode_prompts(tokenizer: PreTrainedTokenizerBase, prompts: Sequence[str]) -> list[list[int]]:
+def encode_prompts(
+    tokenizer: PreTrainedTokenizerBase, prompts: Sequence[str], template_kwargs: JsonObject
+) -> list[list[int]]:
     """Return each prompt's token ids: as a user's message if there is a chat template, else as it stands."""
     if not tokenizer.chat_template:
         return encode_texts(tokenizer, prompts)
-    return [encode_chat(tokenizer, as_messages(prompt), {}) for prompt in prompts]
+    return [answer_prompt(tokenizer, as_messages(prompt), template_kwargs) for prompt in prompts]
 
 
 def write_transcripts(
@@ -84,7 +88,7 @@ def write_transcripts(
     check_lengths(model, prompts, ANSWER_TOKENS)
     turns = itertools.cycle([vector] * (UNSTEERED_EVERY - 1) + [None])
     vectors = [*itertools.islice(turns, len(prompts) - held_out), *[vector] * held_out]
-    steered = functools.partial(generate, model, vectors, positions=positions, strength=strength)
+    steered = functools.partial(generate, model, vectors, positions=positions, strength=strength, guard=False)
     rows = generate_rows(model, tokenizer, prompts, generate=steered, max_new_tokens=ANSWER_TOKENS)
     transcripts = [Transcript(prompt, row.tokens) for prompt, row in zip(prompts, rows, strict=True)]
     return transcripts[:-held_out], transcripts[-held_out:]

@@ -28,11 +28,13 @@ class Operator:
         parameters: what else it needs. A vector holds that in the field that has the operator's name.
         signature: of the model that it was made for, if that is known.
         is_linear: whether a change to the weights can do the same.
+        guards_chats: whether by default it steers a chat only where that goes wrong.
     """
 
     name: ClassVar[str]
     takes_parameters: ClassVar[bool] = False
     is_linear: ClassVar[bool] = False
+    guards_chats: ClassVar[bool] = False
 
     direction: Tensor
     layer: int

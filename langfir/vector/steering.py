@@ -1,4 +1,4 @@
-"""Put an operator's changes on a model's blocks, each at its steps of generation.
+"""Put an operator's changes on a model's blocks, each at its steps of generation; or leave that to the guard.
 
 Shapes: B batch, T tokens, D width.
 """
@@ -6,18 +6,24 @@ Shapes: B batch, T tokens, D width.
 import functools
 import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros_common.hooks import Hook
+from acros_common.hooks import Hook, attach
 from acros_common.passes import Pass, last_columns
-from langfir.activations.layers import find_blocks, name_of, width_of
+from langfir.activations.layers import find_blocks, name_of, tokenizer_of, width_of
 from langfir.activations.signatures import Kinship, kinship, signature_of
-from langfir.vector.code_spans import CodeFinder
+from langfir.vector.markup import CodeFinder
 from langfir.vector.operators import Operator, Stages
+
+if TYPE_CHECKING:
+    from langfir.guard.rewriting import Guarding
 
 POSITIONS = ("last", "all")
 NO_STAGE = -1
@@ -30,12 +36,14 @@ class Steering:
     Attributes:
         positions: each generation step's "last" position, or "all", which steers the prompt too.
         code: if given, the steps that write code are left alone.
+        schedule: if given, it returns the stage of each position, (B,T), in place of its step.
     """
 
     operator: Operator
     strength: float = 1.0
     positions: str = "last"
     code: CodeFinder | None = None
+    schedule: Callable[[Pass], Tensor] | None = None
 
     def __post_init__(self) -> None:
         if self.positions not in POSITIONS:
@@ -70,7 +78,7 @@ class Steering:
         return hidden
 
     def _stage_of_each_position(self, last_stage: int, current: Pass) -> Tensor:
-        steps = stages = current.steps
+        steps = stages = current.steps if self.schedule is None else self.schedule(current)
         if self.operator.opening_token is not None:
             stages = torch.where((steps == 0) & (current.new_ids != self.operator.opening_token), 1, steps)
         in_prompt = NO_STAGE if self.positions == "last" else last_stage
@@ -79,6 +87,49 @@ class Steering:
             new_tokens = last_columns(current.ids, max(0, int(steps.max())))
             chosen = torch.where(self.code.writes_code(steps, new_tokens), NO_STAGE, chosen)
         return chosen
+
+
+@dataclass(frozen=True)
+class SteeringOptions:
+    """How a user asks for a vector to be applied. `SteeringVector.apply` describes each."""
+
+    strength: float = 1.0
+    positions: str = "last"
+    keep_code: bool = False
+    guard: bool | None = None
+    steer_thinking: bool = False
+    tokenizer: PreTrainedTokenizerBase | None = None
+
+    @classmethod
+    def taken_from(cls, keywords: dict[str, Any]) -> "SteeringOptions":
+        """Return the options among the `keywords` of `generate`, and remove all but its own `tokenizer`."""
+        own = [item.name for item in fields(cls) if item.name in keywords and item.name != "tokenizer"]
+        return cls(**{name: keywords.pop(name) for name in own}, tokenizer=keywords.get("tokenizer"))
+
+    def edit(self, operator: Operator, language: str, model: PreTrainedModel) -> "Steering | Guarding":
+        """Return what steers every token, or what guards `language`."""
+        tokenizer = self.tokenizer
+        is_asked_for = self.guard or self.steer_thinking
+        if is_asked_for and (self.positions != "last" or self.guard is False):
+            raise ValueError(
+                "guard=False and positions='all' steer every token; drop them, or guard and steer_thinking"
+            )
+        if is_asked_for or (self.guard is None and operator.guards_chats and self.positions == "last"):
+            tokenizer = tokenizer or tokenizer_of(model)
+            if is_asked_for and tokenizer is None:
+                raise ValueError("the guard reads what is written; pass tokenizer= too")
+            if tokenizer is not None and (is_asked_for or tokenizer.chat_template):
+                from langfir.guard.rewriting import Guarding  # Only now, since it needs more than Transformers.
+
+                return Guarding(lambda _: operator, [language], tokenizer, language, self.strength, self.steer_thinking)
+        return Steering(operator, self.strength, self.positions, CodeFinder(tokenizer) if self.keep_code else None)
+
+
+def applied(model: PreTrainedModel, edit: "Steering | Guarding", shared: bool = True) -> AbstractContextManager[None]:
+    """Return the block inside which `edit` holds."""
+    if isinstance(edit, Steering):
+        return attach(model, edit.hooks(model), shared)
+    return attach(model, [], shared, edit.around_generate)
 
 
 def check_fits(operator: Operator, model: PreTrainedModel, language: str, base_model: str | None) -> None:

@@ -16,18 +16,17 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros_common.hooks import attach
 from acros_common.json_types import JsonObject
 from acros_common.languages import language_code
 from hub_acros import Repository
 from langfir.activations.signatures import Signature
 from langfir.vector import file_format, storage
-from langfir.vector.code_spans import code_finder
 from langfir.vector.operators import OPERATORS, Operator, operator_named, own_copy, stored_operator
-from langfir.vector.steering import Steering, check_fits
+from langfir.vector.steering import Steering, SteeringOptions, applied, check_fits
 
 if TYPE_CHECKING:
     from langfir.clamp import Clamp
+    from langfir.guard.rewriting import Guarding
 
 
 @dataclass(frozen=True)
@@ -153,6 +152,8 @@ class SteeringVector:
         *,
         strength: float = 1.0,
         keep_code: bool = False,
+        guard: bool | None = None,
+        steer_thinking: bool = False,
         tokenizer: PreTrainedTokenizerBase | None = None,
     ) -> AbstractContextManager[None]:
         """Steer `model` inside a `with` block, also in the threads that it starts.
@@ -160,22 +161,19 @@ class SteeringVector:
         Args:
             positions: each generation step's "last" position, or "all", which steers the prompt too.
             strength: 0 does nothing and 1 is the vector as it was made. Above 1, a clamp aims past its language.
-            keep_code: leave alone the code and the JSON keys that the model writes. It needs the `tokenizer`.
+            keep_code: when every token is steered, leave alone the code and the JSON keys. The guard always does.
+            guard: let the model write, and steer only where it leaves the language. With False, every token is steered.
+                By default a clamp guards a model that has a chat template.
+            steer_thinking: make a thinking model think in the language too. By default only its answer is guarded.
+            tokenizer: for the guard and `keep_code`. The guard finds the model's own, unless that was built in memory.
         """
-        steering = self.steering(model, strength, positions, keep_code, tokenizer)
-        return attach(model, steering.hooks(model), shared=True)
+        options = SteeringOptions(strength, positions, keep_code, guard, steer_thinking, tokenizer)
+        return applied(model, self.edit(model, options))
 
-    def steering(
-        self,
-        model: PreTrainedModel,
-        strength: float = 1.0,
-        positions: str = "last",
-        keep_code: bool = False,
-        tokenizer: PreTrainedTokenizerBase | None = None,
-    ) -> Steering:
-        """Return what `apply` attaches to `model`, once the vector is known to fit it."""
+    def edit(self, model: PreTrainedModel, options: SteeringOptions) -> "Steering | Guarding":
+        """Return what `apply` puts on `model`, once the vector is known to fit it."""
         check_fits(self.operation, model, self.language, self.base_model)
-        return Steering(self.operation, strength, positions, code_finder(keep_code, tokenizer))
+        return options.edit(self.operation, self.language, model)
 
     def save_pretrained(self, folder: str | os.PathLike[str], overwrite: bool = False) -> Path:
         """Write `<language>.safetensors`, and a card for all the folder's languages. Return the file.

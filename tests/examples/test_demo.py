@@ -1,5 +1,6 @@
 """The demo's logic, without its page."""
 
+import functools
 import runpy
 import threading
 from types import SimpleNamespace
@@ -9,11 +10,13 @@ import pytest
 import acros
 import langfir
 from support.paths import EXAMPLES
-from support.tiny import TURNS, sentences, tiny_backbone, tiny_clamp, tiny_dictionary, tiny_tokenizer
+from support.scripted import Script, chat_tokenizer
+from support.tiny import TURNS, sentences, tiny_backbone, tiny_clamp, tiny_dictionary, tiny_tokenizer, tiny_vector
 
 QUESTION = "Where does the river go?"
 PROMPT = "They walked to the river and"
 TOKENS = 8
+ENGLISH, GERMAN = "The river goes to the sea.", "Der Fluss fließt in das Meer."
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +38,8 @@ def whole(text):
     return text.rstrip("\N{REPLACEMENT CHARACTER}")
 
 
-def answer_alone(chat, clamp, strength=1.0):
-    options = {"chat": True, "strength": strength, "max_new_tokens": TOKENS}
+def answer_alone(chat, clamp):
+    options = {"chat": True, "max_new_tokens": TOKENS}
     (text,) = langfir.continue_texts(chat.model, chat.tokenizer, [QUESTION], clamp, **options)
     return whole(text).strip()
 
@@ -69,18 +72,20 @@ def last_of_each_in_step(model, streams):
     return results[0], results[1]
 
 
-@pytest.mark.parametrize("strength", [0.0, 0.5, 1.0])
-def test_the_answers_grow_into_those_of_the_library(chat, strength):
-    steps = list(chat.answers(QUESTION, tiny_clamp(), strength))
-    plain, steered = (text.strip() for text in steps[-1])
-    assert len(steps) == TOKENS
-    assert plain == answer_alone(chat, None)
-    assert steered == answer_alone(chat, tiny_clamp(), strength)
-    assert (plain == steered) == (strength == 0)
+@pytest.mark.parametrize(("strength", "last"), [(0.0, ENGLISH), (1.0, GERMAN)])
+def test_the_answers_grow_and_nothing_is_taken_back(demo, monkeypatch, strength, last):
+    tokenizer = chat_tokenizer()
+    model = tiny_backbone(vocab_size=len(tokenizer))
+    script = Script(model, tokenizer, {QUESTION: [ENGLISH, GERMAN]})
+    monkeypatch.setattr(langfir, "generate", functools.partial(langfir.generate, logits_processor=[script]))
+    steps = list(demo.Chat(model, tokenizer, 64).answers(QUESTION, tiny_clamp(), strength))
+    assert steps[-1] == [ENGLISH, last] and len(steps) > 10
+    assert all(last.startswith(steered) for _, steered in steps)
 
 
 def test_two_visitors_at_once_keep_their_own_languages(chat):
-    clamps = [tiny_clamp("de", seed=1), tiny_clamp("es", seed=2)]
+    """These vectors steer every token, since a random model writes no language for the guard to find."""
+    clamps = [tiny_vector("de", seed=1), tiny_vector("es", seed=2)]
     results = last_of_each_in_step(chat.model, [chat.answers(QUESTION, clamp, 1.0) for clamp in clamps])
     assert results[0][1] != results[1][1]
     for clamp, (plain, steered) in zip(clamps, results, strict=True):
@@ -176,8 +181,10 @@ def test_generation_stops_when_its_reader_leaves(demo, tokenizer):
     inputs = tokenizer([PROMPT], return_tensors="pt")
     stopped = []
 
-    def generate(input_ids, stopping_criteria, **options):
+    def generate(input_ids, stopping_criteria, streamer, **options):
         (criterion,) = stopping_criteria
+        streamer.put(input_ids)
+        streamer.put(input_ids[:, 0])
         for _ in range(1_000_000):
             if criterion(input_ids, None).all():
                 return stopped.append(True)

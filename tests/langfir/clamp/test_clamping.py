@@ -21,7 +21,7 @@ def discover(model, tokenizer, **options):
 
 def test_a_conversation_knows_its_words_and_the_token_before_each_later_answer():
     tokenizer = tiny_tokenizer(chat_template=TEMPLATE)
-    (conversation,) = conversations(tiny_backbone(), tokenizer, ["user", " one ", "two", "assistant", "odd"])
+    (conversation,) = conversations(tiny_backbone(), tokenizer, ["user", " one ", "two", "assistant", "odd"], {})
     ids = conversation.ids
     assert tokenizer.decode(ids) == "user:\nuser<end>assistant:\none<end>user:\ntwo<end>assistant:\nassistant"
     assert tokenizer.decode([ids[position] for position in conversation.words]) == "useronetwoassistant"
@@ -30,7 +30,7 @@ def test_a_conversation_knows_its_words_and_the_token_before_each_later_answer()
 
 
 def test_long_texts_are_cut_to_fit_the_model(tokenizer):
-    found = list(conversations(tiny_backbone(max_position_embeddings=64), tokenizer, ["字" * 500] * 4))
+    found = list(conversations(tiny_backbone(max_position_embeddings=64), tokenizer, ["字" * 500] * 4, {}))
     assert len(found) == 2 and all(len(each.ids) <= 64 and len(each.openings) == 1 for each in found)
 
 
@@ -42,7 +42,8 @@ def test_a_clamp_needs_only_sentences_is_seeded_and_changes_the_text(template, m
     vector = discover(model, tokenizer)
     assert str(vector).startswith("de: clamp at layers 0-1, strength 1, against en, es, fr, it")
     assert torch.equal(vector.clamp.readers, discover(model, tokenizer).clamp.readers)
-    plain, steered = langfir.continue_texts(model, tokenizer, ["The bank"] * 2, [None, vector], chat=bool(template))
+    options = {"chat": bool(template), "guard": False, "max_new_tokens": 12}
+    plain, steered = langfir.continue_texts(model, tokenizer, ["The bank"] * 2, [None, vector], **options)
     assert plain != steered
 
 

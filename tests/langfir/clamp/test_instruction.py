@@ -6,12 +6,13 @@ from torch.testing import assert_close
 
 from acros_common.hooks import changing_outputs
 from langfir.activations.layers import find_block
-from langfir.clamp.push import measure_instruction
+from langfir.clamp.push import english_chats, measure_starts
 from support.tiny import TURNS, tiny_backbone, tiny_tokenizer
 
 NO_SYSTEM_ROLE = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + TURNS
-EXCHANGES = [("Why is the sea salty, and the river not?", "the river"), ("Who?", "old")]
-WITH_SYSTEM = "<system> {} <user> {} <assistant>"
+SENTENCES = ["The mill", "A river"]
+EXCHANGES = [(question, sentence) for (question, _), sentence in zip(english_chats(), SENTENCES, strict=False)]
+WITH_SYSTEM = "<system> {} <user> {} <assistant> a"  # With thinking off, the template adds the "a".
 
 
 def mean_states(model, tokenizer, layout, name, layer, pushes=()):
@@ -36,19 +37,20 @@ def mean_states(model, tokenizer, layout, name, layer, pushes=()):
 
 
 @pytest.mark.parametrize(
-    ("template", "layout"), [(TURNS, WITH_SYSTEM), (NO_SYSTEM_ROLE, "<user> {}\n\n{} <assistant>")]
+    ("template", "layout"), [(TURNS, WITH_SYSTEM), (NO_SYSTEM_ROLE, "<user> {}\n\n{} <assistant> a")]
 )
-def test_the_effect_is_the_mean_change_where_an_answer_opens(template, layout):
+def test_obedience_measures_the_mean_change_where_an_answer_opens(template, layout):
     model = tiny_backbone()
     tokenizer = tiny_tokenizer(chat_template=template)
     change = mean_states(model, tokenizer, layout, "German", 0) - mean_states(model, tokenizer, layout, "English", 0)
-    assert_close(measure_instruction(model, tokenizer, "de", EXCHANGES, [0]).effect, change[0], atol=1e-4, rtol=1e-4)
+    (start,) = measure_starts(model, tokenizer, {"de": SENTENCES}, {"de": 2 * change[0]}, [0], {})
+    assert start.obedience == pytest.approx(0.5, abs=1e-3)
 
 
 def test_the_pushes_do_what_the_instruction_does_and_stop_before_the_last_layers():
     model = tiny_backbone(num_hidden_layers=10)
     tokenizer = tiny_tokenizer(chat_template=TURNS)
-    pushes = measure_instruction(model, tokenizer, "de", EXCHANGES, range(10)).pushes
+    pushes = measure_starts(model, tokenizer, {"de": SENTENCES}, {"de": torch.ones(32)}, range(10), {})[0].pushes
 
     pushed = mean_states(model, tokenizer, WITH_SYSTEM, "English", 5, pushes.unbind(1))
     assert_close(pushed, mean_states(model, tokenizer, WITH_SYSTEM, "German", 5), atol=1e-5, rtol=1e-4)

@@ -84,8 +84,6 @@ def test_every_method_saves_loads_and_applies_alike(method, tokenizer, tmp_path)
     if method.startswith(("gated", "zhong")):
         with pytest.raises(ValueError, match="can only add"):
             export_gguf(loaded, tmp_path / "de.gguf")
-    version = b"1" if vector.operator == "add" else b"2"
-    assert b'"format_version":"' + version in (tmp_path / "de.safetensors").read_bytes()
 
 
 @pytest.mark.filterwarnings("ignore:.*of the variance")

@@ -4,6 +4,7 @@ from torch.testing import assert_close
 
 import langfir
 from langfir.serving.transcripts import Transcript, answer_log_probabilities, as_batch, hooked
+from langfir.vector.steering import Steering
 from support.tiny import tiny_backbone, tiny_clamp
 
 
@@ -20,5 +21,5 @@ def test_one_pass_over_transcripts_gives_what_steered_generation_gave(positions)
         logits += output.logits
 
     batch = as_batch(transcripts, model.device)
-    with hooked(model, clamp.steering(model, positions=positions), batch):
+    with hooked(model, Steering(clamp.operation, positions=positions), batch):
         assert_close(answer_log_probabilities(model, batch), torch.cat(logits).log_softmax(-1), atol=2e-4, rtol=1e-4)

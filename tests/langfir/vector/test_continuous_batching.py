@@ -63,7 +63,7 @@ def batched(model, **options):
         (tiny_vector(), {}),
         (tiny_vector(), {"positions": "all"}),
         (CLAMP, {}),
-        (CLAMP, {"keep_code": True, "tokenizer": Backticks()}),
+        (CLAMP, {"guard": False, "keep_code": True, "tokenizer": Backticks()}),
     ],
 )
 def test_each_request_is_steered_at_its_own_step(vector, options):

@@ -200,8 +200,9 @@ def test_vectors_in_a_models_folder_steer_only_when_asked(model, tmp_path):
     CLAMP.save_pretrained(tmp_path)
     loaded = AutoModelForCausalLM.from_pretrained(tmp_path, trust_remote_code=True)
     assert torch.equal(loaded.generate(random_ids(1, 3), **LENGTH), model.generate(random_ids(1, 3), **LENGTH))
-    assert torch.equal(remote(loaded, tmp_path), applied(loaded, CLAMP))
-    torch.testing.assert_close(remote(loaded, tmp_path), applied(model, CLAMP))
+    torch.testing.assert_close(remote(loaded, tmp_path, guard=False), applied(model, CLAMP))
+    with pytest.raises(ValueError, match="found no tokenizer"):
+        remote(loaded, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -252,7 +253,8 @@ def test_the_script_imports_only_what_transformers_does(folders):
     modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
     modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     packages = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names
-    assert packages == {"torch", "transformers", "safetensors", "huggingface_hub", "filelock"}
+    only_tried = {"langcodes", "acros_common"}  # To guard, and to download another language identifier.
+    assert packages - only_tried == {"torch", "transformers", "safetensors", "huggingface_hub", "filelock", "regex"}
 
 
 def run_without_the_package(call, names, output):

@@ -8,12 +8,12 @@ from torch.testing import assert_close
 from transformers import LogitsProcessor
 
 import langfir
-from langfir.vector.code_spans import Place
+from langfir.vector.markup import continues_in_code
 from support.tiny import tiny_backbone, tiny_clamp, tiny_vector, with_lora
 
 
 def written_as_code(text):
-    return "".join(character for end, character in enumerate(text) if Place().after(text[:end]).in_code)
+    return "".join(character for end, character in enumerate(text) if continues_in_code(text[:end]))
 
 
 @pytest.mark.parametrize(
