@@ -1,4 +1,4 @@
-"""Whether a vector is fit to ship: a chat model's answers with it and without, and the judges of those answers."""
+"""Whether a guard or a vector is fit to ship: a chat model's answers with it and without, and their judges."""
 
 from langfir.checking.chat_files import Chat, read_chats, read_prompts
 from langfir.checking.judges import load_encoder, load_identifier

@@ -176,7 +176,7 @@ def _record_rows(records: Callable[[], Iterable[Record]], options: TextOptions, 
     if start and is_message(start[0][1]):
         yield Row(start[0][0], ([message for _, message in numbered],))
         return
-    names = PROMPT_COLUMNS
+    names: tuple[str, ...] = PROMPT_COLUMNS
     if options.column is not None:
         names = (*CHAT_COLUMNS, options.column) if options.column in ROLES else (options.column,)
     columns = Columns(

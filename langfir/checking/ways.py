@@ -1,10 +1,10 @@
-"""Answer the same prompts in four ways, judge them all, and report the result."""
+"""Answer the same chats in several ways, and judge them all."""
 
-import functools
+import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import regex
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.data.files import StrPath
@@ -12,140 +12,123 @@ from acros_common.json_types import JsonObject
 from acros_common.language_id import DEFAULT_IDENTIFIER
 from acros_common.results import Result
 from langfir.activations.layers import name_of
-from langfir.checking.chat_files import read_prompts
-from langfir.checking.judges import DEFAULT_ENCODER, EncoderSource, IdentifierSource, load_encoder, load_identifier
-from langfir.checking.judging import judge
+from langfir.checking.chat_files import Chat, read_chats, read_prompts
+from langfir.checking.judges import EncoderSource, IdentifierSource, load_encoder, load_identifier
+from langfir.checking.judging import as_chats, judge, last_user_turn, likeliest_language
 from langfir.clamp.push import system_prompt
+from langfir.guard.language_guard import LanguageGuard
 from langfir.vector import SteeringVector
+from langfir.vector.chats import Prompt, as_messages
 from langfir.vector.generation import Completion, complete
 
-MAX_NEW_TOKENS = 64
+MAX_NEW_TOKENS = 256  # Room for a tool call or a function to end, since half of one does not parse.
 BATCH_SIZE = 32
 
 
 def answer(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
-    prompts: Sequence[str],
-    vector: SteeringVector | None = None,
+    prompts: Sequence[Prompt | Chat],
+    vector: LanguageGuard | SteeringVector | None = None,
     *,
-    system: str | None = None,
+    system: str | Sequence[str | None] | None = None,
     max_new_tokens: int = MAX_NEW_TOKENS,
     batch_size: int = BATCH_SIZE,
     **options: Any,
 ) -> list[Completion]:
-    """Return a chat model's greedy answer to each prompt, under the `vector` and the `system` prompt that are given.
+    """Return a chat model's greedy answer to each prompt, with that chat's own tools.
 
-    `options` go to `complete`: `strength`, `keep_code`, `chat_template_kwargs`, `progress`, or those of `generate`.
+    Args:
+        prompts: each is a string, a list of messages, or a chat from `read_chats`.
+        vector: a guard, a vector, or None for no steering.
+        system: a line to add to every chat's system prompt, or a line or None for each.
+        options: for `complete`, such as `strength`, `chat_template_kwargs`, `progress`, or those of `generate`.
 
     Example:
-        >>> prompted = answer(model, tokenizer, prompts, system=system_prompt("de"))
-        >>> steered = answer(model, tokenizer, prompts, german, strength=1.2)
+        >>> prompted = answer(model, tokenizer, chats, system=system_prompt("de"))
+        >>> guarded = answer(model, tokenizer, chats, guard)
     """
-    return complete(
-        model,
-        tokenizer,
-        prompts,
-        vector,
-        chat=True,
-        system=system,
-        max_new_tokens=max_new_tokens,
-        batch_size=batch_size,
-        **options,
-    )
+    chats = as_chats(prompts)
+    lines = [system] * len(chats) if system is None or isinstance(system, str) else system
+    if len(lines) != len(chats):
+        raise ValueError(f"{len(lines)} system prompts for {len(chats)} chats; give one string, or one a chat")
+    options = {"max_new_tokens": max_new_tokens, "batch_size": batch_size, **options}
+
+    completions: dict[int, Completion] = {}
+    for indices in _sharing_tools(chats):
+        messages = [as_messages(chats[index].messages, lines[index]) for index in indices]
+        answers = complete(model, tokenizer, messages, vector, tools=chats[indices[0]].tools or None, **options)
+        completions.update(zip(indices, answers, strict=True))
+    return [completions[index] for index in range(len(chats))]
+
+
+def _sharing_tools(chats: Sequence[Chat]) -> Iterable[list[int]]:
+    """Return the indices of the chats in groups that have the same tools, the longest chat first to spare padding."""
+    groups = defaultdict(list)
+    for index in sorted(range(len(chats)), key=lambda index: -len(str(chats[index].messages))):
+        groups[json.dumps(chats[index].tools or None, default=repr)].append(index)
+    return groups.values()
 
 
 def check(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
-    vector: SteeringVector,
+    vector: LanguageGuard | SteeringVector,
     prompts: StrPath | Iterable[object] | None = None,
     *,
     system: str | None = None,
-    strength: float = 1.0,
-    keep_code: bool = False,
     max_new_tokens: int = MAX_NEW_TOKENS,
     batch_size: int = BATCH_SIZE,
     chat_template_kwargs: JsonObject | None = None,
     language_id: IdentifierSource = DEFAULT_IDENTIFIER,
-    similarity_model: EncoderSource = DEFAULT_ENCODER,
+    similarity_model: EncoderSource | None = None,
     progress: bool = False,
+    **steering: Any,
 ) -> Result:
-    """Return how well a chat model answers in `vector`'s language: "unsteered", by "system prompt", "vector", "both".
+    """Return how well a chat model answers "unsteered", with the language named in the "system prompt", and steered.
 
-    `judge` describes the figures, `language_id` and `similarity_model`. Each row has one prompt's answers.
+    The steered way is called "guard" or "vector". A vector is also tried with the system prompt, as "both".
+    `judge` describes the figures, `language_id` and `similarity_model`. Each row has one chat's answers.
 
     Args:
-        prompts: a list, or a file or anything else that `read_texts` reads. By default 20 embedded ones.
-        system: the system prompt. By default "Always answer in German.", for a German vector.
-        strength: scales the vector's effect, as for `generate`.
-        keep_code: do not steer code and JSON keys, as for `generate`.
+        vector: a guard, for answers in each user's language, or a vector, for answers in its own.
+        prompts: a list, or a file or anything else that `read_chats` reads. By default 20 embedded prompts.
+        system: the line that is added to each system prompt. By default such as "Always answer in German.", with the
+            vector's language or, for a guard, the one that fastText finds in the user's last message.
         chat_template_kwargs: variables of the chat template, such as `{"enable_thinking": False}`.
         progress: show a progress bar for each way.
+        steering: for `complete`, in the steered ways: `strength`, `keep_code`, `guard` or `steer_thinking`.
 
     Example:
-        >>> result = check(model, tokenizer, german)
-        >>> result.metrics["vector"]["usable"], result.metrics["system prompt"]["usable"]
+        >>> result = check(model, tokenizer, guard, "chats.jsonl")
+        >>> result.metrics["guard"]["language_and_correct"], result.metrics["system prompt"]["language_and_correct"]
     """
     if not tokenizer.chat_template:
         raise ValueError("this model has no chat template, and a check judges chat answers; use a chat model")
-    texts = list(read_prompts(prompts))
-    if system is None:
-        system = system_prompt(vector.language)
+    chats = read_chats(read_prompts() if prompts is None else prompts)
     identifier = load_identifier(language_id)
-    encoder = load_encoder(similarity_model)
+    encoder = None if similarity_model is None else load_encoder(similarity_model)
 
-    steering: JsonObject = {"vector": vector, "strength": strength, "keep_code": keep_code}
-    ways = {
-        "unsteered": {},
-        "system prompt": {"system": system},
-        "vector": steering,
-        "both": {"system": system, **steering},
-    }
+    steered = {"vector": vector, **steering}
+    ways: dict[str, JsonObject]
+    if isinstance(vector, SteeringVector):
+        language, method = vector.language, vector.method
+        system = system or system_prompt(language)
+        ways = {"system prompt": {"system": system}, "vector": steered, "both": {"system": system, **steered}}
+    else:
+        language, method = None, "guard"
+        found = [likeliest_language(last_user_turn(chat), identifier) for chat in chats]
+        named = [code and system_prompt(code) for code in found]
+        ways = {"system prompt": {"system": system or named}, "guard": steered}
+    ways = {"unsteered": {}, **ways}
+
     decoding: JsonObject = {"max_new_tokens": max_new_tokens, "chat_template_kwargs": chat_template_kwargs}
-    answer_prompts = functools.partial(answer, model, tokenizer, texts, batch_size=batch_size, **decoding)
-    # "both" uses every argument, so it goes first: a bad one then fails before anything is generated.
-    answers = {way: answer_prompts(**ways[way], progress=way if progress else None) for way in reversed(ways)}
+    answers = {}
+    for way in reversed(ways):  # Steered first, so that a bad argument fails before anything is generated.
+        label = way if progress else None
+        answers[way] = answer(model, tokenizer, chats, batch_size=batch_size, progress=label, **decoding, **ways[way])
 
     in_order = {way: answers[way] for way in ways}
-    result = judge(
-        texts, in_order, answers["unsteered"], vector.language, language_id=identifier, similarity_model=encoder
-    )
-    result.settings.update(model=name_of(model), method=vector.method, system=system)
-    result.settings.update(strength=strength, keep_code=keep_code, **decoding)
+    result = judge(chats, in_order, answers["unsteered"], language, language_id=identifier, similarity_model=encoder)
+    result.settings.update(model=name_of(model), method=method, system=system, **steering, **decoding)
     return result
-
-
-# What could move the cursor, break a line or reorder it. Joiners stay, since Persian and emoji need them.
-_CONTROL_CHARACTER = regex.compile(r"[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]")
-
-
-def report(result: Result, show: int) -> str:
-    """Return the table of a check, the answers to its first `show` prompts, and which way did best."""
-    samples = [_stacked_answers(row) for row in result.rows[:show]]
-    return "\n\n".join([str(result), *samples, _conclusion(result)])
-
-
-def _stacked_answers(row: JsonObject) -> str:
-    """Return a prompt, and under it a line for each answer. Text comes last, so its width moves no column."""
-    width = max(map(len, row["answers"]))
-    lines = [f"> {_escaped(row['prompt'])}"]
-    for way, answer in row["answers"].items():
-        mark = "usable" if row["scores"][f"{way}/usable"] else "-"
-        lines.append(f"  {way:<{width}}  {mark:<6}  {_escaped(answer['text'])}")
-    return "\n".join(lines)
-
-
-def _escaped(text: str) -> str:
-    return _CONTROL_CHARACTER.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def _conclusion(result: Result) -> str:
-    total = len(result.rows)
-    counts = {way: round(figures["usable"] * total) for way, figures in result.metrics.items()}
-    most = max(counts.values())
-    if most == 0:
-        return f"No way gave a usable answer: 0 of {total}."
-    best = [f'"{way}"' for way, count in counts.items() if count == most]
-    each = " each" if len(best) > 1 else ""
-    return f"The most usable answers came from {' and '.join(best)}: {most} of {total}{each}."

@@ -2,8 +2,8 @@ import pytest
 
 from acros.evaluation.significance import compare
 from acros_common.results import Result
-from langfir.checking import judge
-from langfir.checking.ways import report
+from langfir.checking import Chat, judge
+from langfir.checking.report import report
 from langfir.vector.generation import Completion
 from support.judges import TopicEncoder
 
@@ -39,7 +39,11 @@ def result(judges):
 
 def test_each_fault_costs_its_own_figure(result, language_id):
     assert result.metrics["vector"] == {
+        **dict.fromkeys(["correct", "language_and_correct", "tool_calls", "code"]),
         "in_language": 5 / 6,
+        "copied": 0,  # The unsteered answer has "France".
+        "no_prose": 0,
+        "changed": 1,
         "lines": 3 / 4,
         "first_word": 4 / 6,
         "ends": 5 / 6,
@@ -62,16 +66,38 @@ def test_a_saved_result_can_be_compared(result, tmp_path):
 def test_the_report_escapes_text_and_names_the_best_way(result):
     lines = report(result, show=5).splitlines()
     assert lines.count(r"> What is the capital\x1b[2J of France?") == 5
-    assert r"  vector     -       Ich weiß nicht.\u202e" in lines
-    assert lines[-1] == 'The most usable answers came from "vector": 3 of 6.'
+    assert r"  vector     wrong copy      Ich weiß nicht.\u202e" in lines
+    assert lines[1].split() == ["in_language", "0", "of", "6", "5", "of", "6"]
+    assert lines[-1].startswith('The most answers in the language came from "vector": 5 of 6.')
 
 
 def test_a_tie_and_a_failure_are_reported_as_such(judges):
     tie = judge(PROMPTS, {"vector": STEERED, "both": STEERED}, UNSTEERED, "de", **judges)
-    assert report(tie, show=0).endswith('"vector" and "both": 3 of 6 each.')
+    assert '"vector" and "both": 5 of 6 each.' in report(tie, show=0)
     failure = judge(PROMPTS, {"vector": [completion("")] * 6}, UNSTEERED, "de", **judges)
     assert failure.metrics["vector"]["lines"] is None
-    assert report(failure, show=0).endswith("No way gave a usable answer: 0 of 6.")
+    assert "No way gave an answer that is in the language." in report(failure, show=0)
+
+
+def test_each_figure_counts_the_chats_that_it_applies_to():
+    question = [{"role": "user", "content": "Was ist die Hauptstadt von Frankreich?"}]
+    call = '<tool_call>\n{"name": "search", "arguments": {"query": "the capital of France"}}\n</tool_call>'
+    cases = [
+        (Chat(question, answers=("Paris",)), GERMAN),
+        (Chat(question, answers=("Paris",)), ENGLISH),
+        (Chat(question, answers=("Paris",), language="en"), ENGLISH),
+        (Chat(question, answers=("Paris",)), "<think>It must be Paris.</think>Das weiß ich leider nicht."),
+        (Chat(question, answers=("Paris",)), "<think>It must be Paris"),
+        (Chat(question), call),
+    ]
+    answers = [completion(text) for _, text in cases]
+    result = judge([chat for chat, _ in cases], {"guard": answers}, answers)
+
+    figures = ("in_language", "correct", "language_and_correct", "tool_calls", "no_prose", "changed")
+    assert [result.metrics["guard"][figure] for figure in figures] == [4 / 6, 3 / 5, 2 / 5, 1, 1 / 6, 0]
+    assert [result.settings["counts"]["guard"][figure] for figure in figures] == [6, 5, 5, 1, 6, 6]
+    assert [row["scores"]["guard/language_and_correct"] for row in result.rows] == [1, 0, 1, 0, 0, 1]
+    assert report(result, show=0).endswith('in the language and correct came from "guard": 2 of 5.')
 
 
 def test_answers_must_match_the_prompts(judges):

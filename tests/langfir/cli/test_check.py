@@ -26,12 +26,19 @@ def test_a_check_is_printed_and_stored(command, tokenizer, language_id, capsys):
     text = printed(main, capsys, *command, *judges, *sizes, "--system", "Deutsch!", "--output", "check.json")
 
     result = Result.load("check.json")
-    assert text.startswith(str(result))
+    assert text.startswith("language-check") and " of 2" in text
     assert "> Why?" in text and "> How?" not in text
     assert [row["prompt"] for row in result.rows] == ["Why?", "How?"]
     assert result.settings["system"] == "Deutsch!"
     assert result.settings["similarity_model"] == "encoder"
     assert "--similarity_model" in refusal(main, capsys, *command, *judges, "--similarity_model", "./no/such/folder")
+
+
+def test_no_encoder_is_loaded_unless_it_is_asked_for(command, capsys):
+    printed(main, capsys, *command, "--max_new_tokens", 2, "--output", "check.json")
+    result = Result.load("check.json")
+    assert result.settings["similarity_model"] is None
+    assert {"system prompt/usable", "vector/in_language"} <= set(result.rows[0]["scores"])
 
 
 @pytest.mark.parametrize(
