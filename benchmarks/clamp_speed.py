@@ -1,4 +1,4 @@
-"""Time a clamp's discovery beside the default method's, and decoding beside unsteered. Use an idle machine."""
+"""Time a clamp's discovery beside an added vector's, and steering every token beside none. Use an idle machine."""
 
 import argparse
 import time
@@ -31,8 +31,8 @@ def answer(model, vector=None, **options):
 jobs = {
     "unsteered": lambda _: answer(model),
     "unsteered again": lambda _: answer(model),
-    "clamp": lambda _: answer(model, vectors["clamp"]),
-    "clamp, keep_code": lambda _: answer(model, vectors["clamp"], keep_code=True),
+    "clamp": lambda _: answer(model, vectors["clamp"], guard=False),
+    "clamp, keep_code": lambda _: answer(model, vectors["clamp"], guard=False, keep_code=True),
 }
 if flags.merged:
     merged, _ = acros.load_model(flags.merged)
