@@ -199,7 +199,7 @@ def shown(error: ValueError) -> object:
 
 
 def add_chat_tab(chat: Chat) -> None:
-    gr.Markdown("A clamp holds the model in one language. The prompt does not name it, and no weight is changed.")
+    gr.Markdown("A clamp keeps the answer in one language. The prompt does not name it, and no weight is changed.")
     question = gr.Textbox("Why is the sky blue?", label="Question")
     with gr.Row():
         language = gr.Dropdown(

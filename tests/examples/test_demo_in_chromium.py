@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.real, pytest.mark.skipif(not CHROMIUM, reason="needs c
 
 # The demo, which logs and refuses any connection or name look-up of its own that leaves loopback.
 ON_LOOPBACK_ONLY = """
-import runpy, sys
+import functools, runpy, sys
 
 def refuse_other_hosts(event, arguments):
     if event == "socket.getaddrinfo":
@@ -34,6 +34,10 @@ def refuse_other_hosts(event, arguments):
         raise OSError("not loopback")
 
 sys.addaudithook(refuse_other_hosts)
+
+import langfir  # A random model writes no language for the guard to find, so every token is steered.
+langfir.generate = functools.partial(langfir.generate, guard=False)
+
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
@@ -135,6 +139,7 @@ def test_two_visitors_chat_in_their_own_languages(visitors, expect):
     box(second, "Language code").fill("es")
     box(second, "Sentences").fill("\n".join(sentences("es")))
     for page in visitors:
+        box(page, "Question").fill("What is a bank?")
         click(page, "Answer")
     plain = [finished_text(page, "Unsteered answer", expect) for page in visitors]
     steered = [finished_text(page, "Steered answer", expect) for page in visitors]
