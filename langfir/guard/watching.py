@@ -216,7 +216,7 @@ class Watcher:
             is_enough = len(plain) >= (when_whole if is_whole else before_then)
             if probability >= 0.6 and right < 0.1 and is_enough and (has_content or len(plain) >= 3):
                 return False
-        elif self._is_identified and probability >= 0.8 and right < 0.03 and len(plain) >= (4 if is_whole else WINDOW):
+        elif self._is_identified and probability >= 0.8 and right < 0.03 and len(plain) >= (3 if is_whole else WINDOW):
             return False
         return True if len(texts) >= UNDECIDED_WORDS else None
 

@@ -81,6 +81,7 @@ def test_what_is_right_has_no_fault(language, text):
         ("de", "The scale was made by him.", "The scale"),
         ("de", "Sure! Here is what you can do.", "Sure!"),
         ("de", "Yes.", "Yes."),
+        ("es", "La capitale du Canada est Ottawa.", "La capitale"),
         ("de", "Parcels leave the house on Mondays.", "Parcels"),
         ("de", "Orders usually ship next working day.", "Orders"),
         ("de", "The Saffir-Simpson Scale was made by Herbert Saffir.", "The Saffir"),  # A copied sentence is no answer.
