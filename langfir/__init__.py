@@ -7,7 +7,7 @@ from langfir.guard.language_guard import LanguageGuard, discover_guard
 from langfir.methods import Setting, make_vector
 from langfir.sae import load_sae
 from langfir.sae.training import train_sae
-from langfir.serving import export_lora, export_merged
+from langfir.serving import export_lora, export_merged, export_ollama
 from langfir.vector import Feature, SteeringVector
 from langfir.vector.generation import Completion, complete, continue_texts, generate
 
@@ -24,6 +24,7 @@ __all__ = [
     "discover_guard",
     "export_lora",
     "export_merged",
+    "export_ollama",
     "generate",
     "load_sae",
     "make_vector",

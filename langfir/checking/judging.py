@@ -169,7 +169,8 @@ def _check_one_a_chat(chats: Sequence[Chat], lists_of_answers: Sequence[Sequence
 def _expected_language(chat: Chat, language: str | None, identifier: LanguageIdentifier) -> str | None:
     if given := chat.language or language:
         return language_code(given)
-    wanted = wanted_language(_user_turns(chat))
+    system = "\n".join(_text_of(message) for message in chat.messages if message["role"] == "system")
+    wanted = wanted_language(_user_turns(chat), system)
     if wanted is None:
         return likeliest_language(last_user_turn(chat), identifier)
     return None if wanted.also else wanted.language  # In a translation, say, several languages are right.

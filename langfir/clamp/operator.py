@@ -107,7 +107,6 @@ class Clamping(Operator):
 
     name = "clamp"
     takes_parameters = True
-    is_linear = True
     guards_chats = True
 
     parameters: Clamp

@@ -1,6 +1,6 @@
-"""A vector without hooks, for stock serving engines: as a LoRA adapter, or merged into the weights."""
+"""A guard or a vector without hooks, for stock serving engines: as a LoRA adapter, or merged into the weights."""
 
-from langfir.serving.exporting import export_lora, export_merged
-from langfir.serving.transcripts import Fidelity
+from langfir.serving.exporting import export_lora, export_merged, export_ollama
+from langfir.serving.fidelity import Fidelity
 
-__all__ = ["Fidelity", "export_lora", "export_merged"]
+__all__ = ["Fidelity", "export_lora", "export_merged", "export_ollama"]

@@ -1,62 +1,150 @@
-"""Write a vector as a PEFT adapter, or as a whole model."""
+"""Write a guard or a vector as a PEFT adapter, as a whole model, or as a model for Ollama."""
 
 import os
+import shutil
 from pathlib import Path
+from typing import Any
 
+from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.cards import render_card
 from acros_common.extras import require
+from acros_common.hub import hub_options
 from acros_common.json_types import JsonObject
-from acros_common.models.batching import require_head
+from acros_common.languages import variety_name
+from acros_common.models.generation import end_tokens
 from hub_acros import public_settings
-from langfir.activations.layers import name_of, width_of
-from langfir.serving.fitting import RANK, FittedAdapter, Prompts, fit_adapter
+from langfir.checking.chat_files import Source
+from langfir.guard.language_guard import LanguageGuard
+from langfir.serving.distillation import EXAMPLES, RANK, Adapter, Recipe, distil
+from langfir.serving.fidelity import Fidelity
 from langfir.serving.gguf_files import GgufModel
-from langfir.serving.transcripts import Fidelity
+from langfir.serving.ollama import modelfile
 from langfir.vector import SteeringVector
-from langfir.vector.steering import has_name
 from storage_acros import CARD, NEW_FOLDER, check_folder, writing_folder
 
 GGUF_ADAPTER = "adapter.gguf"
+GGUF_MODEL = "model.gguf"
+#: What engines and converters read from a model's folder, and neither a model nor its tokenizer saves.
+SIDE_FILES = ("*processor_config.json", "tokenizer.model", "tekken.json", "LICENSE*", "NOTICE*")
 
 
 def export_lora(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
-    vector: SteeringVector,
+    vector: LanguageGuard | SteeringVector,
     folder: str | os.PathLike[str],
-    prompts: Prompts = None,
+    prompts: Source | None = None,
     *,
     rank: int = RANK,
+    examples: int = EXAMPLES,
     strength: float = 1.0,
+    guard: bool | None = None,
+    same_model: bool = False,
     gguf_model: str | os.PathLike[str] | None = None,
     chat_template_kwargs: JsonObject | None = None,
     progress: bool = True,
 ) -> Fidelity:
-    """Write a PEFT adapter that steers `model` as `vector` does, and return how closely. The model is not changed.
+    """Write a PEFT adapter that makes `model` answer as it does under `vector`, and return how closely.
+
+    The model is not changed.
 
     Args:
+        vector: a guard, for answers in each user's language, or a vector, for answers in its own.
         folder: a new or empty one.
-        prompts: some like your users', as a list or a file. Embedded ones make them up to 64.
+        prompts: chats like your users', as anything that `read_chats` reads. They make up to half of the examples.
+        examples: how many chats it is trained on.
         strength: as for `SteeringVector.apply`.
+        guard: with False, the adapter steers every token. By default it follows the guard, if there is a chat template.
+        same_model: `model` is a renamed copy of the one that `vector` was made for.
         gguf_model: the same model as a GGUF file. With it, the folder also gets `adapter.gguf`, for llama.cpp.
-        chat_template_kwargs: variables of the chat template. It is fitted on answers, with thinking turned off.
+        chat_template_kwargs: variables of the chat template.
+
+    Raises:
+        ValueError: If the adapter is clearly worse than `vector` on held-out chats. Nothing is written then.
 
     Example:
-        >>> print(export_lora(model, tokenizer, german, "adapters/de"))
-        >>> steered = peft.PeftModel.from_pretrained(model, "adapters/de")
+        >>> print(export_lora(model, tokenizer, guard, "adapter"))
+        >>> guarded = peft.PeftModel.from_pretrained(model, "adapter")
     """
-    check_export(vector, folder)
-    _check_model(model, vector, rank)
-    peft = require("peft", "lora")
-    gguf_base = None if gguf_model is None else GgufModel(gguf_model, model)
-    adapter = fit_adapter(model, tokenizer, vector, prompts, rank, strength, chat_template_kwargs or {}, progress)
+    check_folder(folder, NEW_FOLDER)
+    recipe = Recipe(rank, examples, strength, guard, same_model, chat_template_kwargs, progress)
+    require("peft", "lora")
+    base = None if gguf_model is None else GgufModel(gguf_model, model)
+    adapter = distil(model, tokenizer, vector, prompts, recipe, base and base.holds)
+    save_lora(adapter, folder, base)
+    return adapter.fidelity
 
-    config = peft.LoraConfig(
+
+def export_merged(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    vector: LanguageGuard | SteeringVector,
+    folder: str | os.PathLike[str],
+    prompts: Source | None = None,
+    **options: Any,
+) -> Fidelity:
+    """Write an ordinary model with `export_lora`'s adapter in its weights, and its tokenizer. `model` is not changed.
+
+    The `options` are those of `export_lora`, but for `gguf_model`.
+
+    Example:
+        >>> export_merged(model, tokenizer, guard, "granite-guarded")
+        >>> guarded = AutoModelForCausalLM.from_pretrained("granite-guarded")
+    """
+    check_folder(folder, NEW_FOLDER)
+    if getattr(model, "is_quantized", False):
+        raise ValueError("a quantised model's weights cannot hold the change; load it in bfloat16, or export a LoRA")
+    side_files = _side_files(model)
+    adapter = distil(model, tokenizer, vector, prompts, Recipe(**options))
+
+    weights = model.state_dict()
+    for factors in adapter.factors:
+        name, merged = f"{factors.outlet.name}.weight", factors.merged_weight()
+        weights[name] = (merged.T if factors.outlet.is_transposed else merged).to(weights[name].dtype).contiguous()
+    with writing_folder(folder, NEW_FOLDER) as scratch:
+        for file in side_files:
+            shutil.copyfile(file, scratch / file.name)
+        model.save_pretrained(scratch, state_dict=weights)
+        tokenizer.save_pretrained(scratch)
+        _write_card(scratch, "transformers", adapter)
+    return adapter.fidelity
+
+
+def export_ollama(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    vector: LanguageGuard | SteeringVector,
+    folder: str | os.PathLike[str],
+    prompts: Source | None = None,
+    *,
+    gguf_model: str | os.PathLike[str],
+    **options: Any,
+) -> Fidelity:
+    """Write `model.gguf`, a copy of `gguf_model` with `export_lora`'s adapter in its weights, and a Modelfile for it.
+
+    The `options` are those of `export_lora`. llama.cpp serves the same file.
+
+    Example:
+        >>> export_ollama(model, tokenizer, guard, "granite-guarded", gguf_model="granite.gguf")
+    """
+    check_folder(folder, NEW_FOLDER)
+    recipe = Recipe(**options)
+    base = GgufModel(gguf_model, model)
+    text = modelfile(tokenizer, GGUF_MODEL, recipe.chat_template_kwargs or {}, end_tokens(model, tokenizer))
+    adapter = distil(model, tokenizer, vector, prompts, recipe, base.holds)
+    save_ollama(adapter, folder, base, text)
+    return adapter.fidelity
+
+
+def save_lora(adapter: Adapter, folder: str | os.PathLike[str], base: GgufModel | None) -> None:
+    """Write `adapter` in PEFT's format, and for a GGUF `base` in llama.cpp's too."""
+    rank = len(adapter.factors[0].down)
+    config = require("peft", "lora").LoraConfig(
         task_type="CAUSAL_LM",
-        base_model_name_or_path=public_settings(model.config.name_or_path) or None,
+        base_model_name_or_path=public_settings(adapter.teacher.model.config.name_or_path) or None,
         r=rank,
         lora_alpha=rank,  # The factors are added as they are.
         target_modules=[factors.outlet.name for factors in adapter.factors],
@@ -70,81 +158,42 @@ def export_lora(
     with writing_folder(folder, NEW_FOLDER) as scratch:
         config.save_pretrained(scratch)
         save_file(tensors, scratch / "adapter_model.safetensors", {"format": "pt"})
-        if gguf_base is not None:
-            gguf_base.write_adapter(adapter.factors, scratch / GGUF_ADAPTER)
-        _write_card(scratch, "peft", vector, adapter, strength)
-    return adapter.fidelity
+        if base is not None:
+            base.write_adapter(adapter.factors, scratch / GGUF_ADAPTER)
+        _write_card(scratch, "peft", adapter)
 
 
-def export_merged(
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    vector: SteeringVector,
-    folder: str | os.PathLike[str],
-    prompts: Prompts = None,
-    *,
-    rank: int = RANK,
-    strength: float = 1.0,
-    chat_template_kwargs: JsonObject | None = None,
-    progress: bool = True,
-) -> Fidelity:
-    """Write an ordinary model with `export_lora`'s adapter in its weights, and its tokenizer. `model` is not changed.
-
-    Example:
-        >>> export_merged(model, tokenizer, german, "granite-de")
-        >>> steered = AutoModelForCausalLM.from_pretrained("granite-de")
-    """
-    check_export(vector, folder)
-    _check_model(model, vector, rank)
-    if getattr(model, "is_quantized", False):
-        raise ValueError("a quantised model's weights cannot hold the change; load it in bfloat16, or export a LoRA")
-    adapter = fit_adapter(model, tokenizer, vector, prompts, rank, strength, chat_template_kwargs or {}, progress)
-
-    changed = {f"{factors.outlet.name}.weight": factors.merged_weight() for factors in adapter.factors}
+def save_ollama(adapter: Adapter, folder: str | os.PathLike[str], base: GgufModel, modelfile_text: str) -> None:
+    """Write `base` with `adapter` merged into it, beside its Modelfile."""
     with writing_folder(folder, NEW_FOLDER) as scratch:
-        model.save_pretrained(scratch, state_dict=model.state_dict() | changed)
-        tokenizer.save_pretrained(scratch)
-        _write_card(scratch, "transformers", vector, adapter, strength)
-    return adapter.fidelity
+        base.write_merged(adapter.factors, scratch / GGUF_MODEL)
+        (scratch / "Modelfile").write_text(modelfile_text, encoding="utf-8")
+        _write_card(scratch, "gguf", adapter)
 
 
-def check_export(vector: SteeringVector, folder: str | os.PathLike[str]) -> None:
-    """Raise an error if weights cannot hold `vector`, or if writing to `folder` could overwrite something."""
-    if not vector.operation.is_linear:
-        raise ValueError(
-            f"weights cannot hold the operator {vector.operator!r} of this {vector.method} vector; "
-            "export a clamp, or a vector that adds"
-        )
-    check_folder(folder, NEW_FOLDER)
+def _side_files(model: PreTrainedModel) -> list[Path]:
+    source = model.config.name_or_path
+    if commit := getattr(model.config, "_commit_hash", None):
+        source = snapshot_download(source, revision=commit, allow_patterns=list(SIDE_FILES), **hub_options(source))
+    return [file for pattern in SIDE_FILES for file in Path(source).glob(pattern) if file.is_file()] if source else []
 
 
-def _check_model(model: PreTrainedModel, vector: SteeringVector, rank: int) -> None:
-    require_head(model)
-    if getattr(model, "peft_config", None):
-        raise ValueError("this model has an adapter already; merge it first, with merge_and_unload()")
-    if not 1 <= rank <= width_of(model):
-        raise ValueError(f"rank={rank}; use 1 to {width_of(model)}")
-    model_type = model.config.get_text_config().model_type
-    if vector.model_type not in (None, model_type) or not has_name(model, vector.base_model):
-        raise ValueError(
-            f"the {vector.language} vector was made for {vector.base_model or vector.model_type}, not "
-            f"{name_of(model) or model_type}; discover a new one. For a renamed copy of that model, pass --same_model, "
-            "or in Python dataclasses.replace(vector, base_model=None)"
-        )
-
-
-def _write_card(folder: Path, library: str, vector: SteeringVector, adapter: FittedAdapter, strength: float) -> None:
+def _write_card(folder: Path, library: str, adapter: Adapter) -> None:
+    """The card has counts only, and never the text of a user's chat."""
+    teacher, vector = adapter.teacher, adapter.teacher.vector
+    languages = vector.languages if isinstance(vector, LanguageGuard) else [vector.language]
+    own = vector.vector("en") if isinstance(vector, LanguageGuard) else vector
     card = render_card(
         "langfir_export.md",
-        vector.base_model,
-        vector.license,
+        own.base_model,
+        own.license,
         ["langfir", "steering"],
         library_name=library,
-        is_adapter=library == "peft",
-        vector=vector,
-        strength=strength,
+        library=library,
+        teacher=teacher,
+        method=own.method,
+        languages=", ".join(map(variety_name, languages)),
         rank=len(adapter.factors[0].down),
-        positions=adapter.positions,
         fidelity=adapter.fidelity,
     )
     (folder / CARD).write_text(card, encoding="utf-8")

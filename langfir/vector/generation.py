@@ -45,13 +45,13 @@ def generate(model: PreTrainedModel, vectors: Vectors, *args: Any, **kwargs: Any
     Example:
         >>> tokens = generate(model, [german, None, french], **inputs, max_new_tokens=40)
     """
-    return _generate(model, vectors, [], *args, **kwargs)
+    return generate_with_reports(model, vectors, [], *args, **kwargs)
 
 
-def _generate(
+def generate_with_reports(
     model: PreTrainedModel, vectors: Vectors, reports: list[Report], /, *args: Any, **kwargs: Any
 ) -> "Tensor | GenerateOutput":
-    """If any row is guarded, `reports` gets one for each."""
+    """As `generate`. If any row is guarded, `reports` gets one for each."""
     require_head(model)
     if isinstance(vectors, Sequence):
         prompt = prompt_among(args, kwargs)
@@ -149,7 +149,7 @@ def complete(
     for start in tqdm(range(0, len(encoded), batch_size), progress, disable=not progress, leave=False):
         batch = slice(start, start + batch_size)
         reports: list[Report] = []
-        steered = functools.partial(_generate, model, vectors[batch], reports)
+        steered = functools.partial(generate_with_reports, model, vectors[batch], reports)
         rows = generate_rows(model, tokenizer, sequences[batch], generate=steered, **options)
         for row, report in zip(rows, reports or [Report()] * len(rows), strict=True):
             prompt = encoded[start + row.prompt]

@@ -27,13 +27,11 @@ class Operator:
     Attributes:
         parameters: what else it needs. A vector holds that in the field that has the operator's name.
         signature: of the model that it was made for, if that is known.
-        is_linear: whether a change to the weights can do the same.
         guards_chats: whether by default it steers a chat only where that goes wrong.
     """
 
     name: ClassVar[str]
     takes_parameters: ClassVar[bool] = False
-    is_linear: ClassVar[bool] = False
     guards_chats: ClassVar[bool] = False
 
     direction: Tensor
@@ -97,7 +95,6 @@ class Add(Operator):
     """The LangFIR paper's: h += scale * direction."""
 
     name = "add"
-    is_linear = True
 
     def change(self, values: Tensor, strength: float, hidden: Tensor) -> Tensor:
         return hidden.add(values.to(hidden), alpha=strength)

@@ -101,8 +101,9 @@ def test_the_commands_make_use_and_export_a_guard(model_folder, tmp_path, monkey
     assert "\nde: " in printed(
         main, capsys, "generate", "Wo ist es denn?", *use, "--chat", "--compare", "--max_new_tokens", 3
     )
-    assert "one of en, de" in refusal(main, capsys, "export", *use, "--format", "lora")
-    assert "saved to de-lora" in printed(main, capsys, "export", *use, "--format", "lora", "--language", "de")
+    assert "cannot hold a guard" in refusal(main, capsys, "export", *use, "--format", "gguf")
+    assert "saved to auto-lora" in printed(main, capsys, "export", *use, "--examples", 8)
+    assert "saved to de-lora" in printed(main, capsys, "export", *use, "--examples", 8, "--language", "de")
 
 
 @pytest.mark.parametrize("opening", ["<think>", "<think>{% if enable_thinking is false %}</think>{% endif %}"])
@@ -115,7 +116,7 @@ def test_an_opening_is_measured_after_the_thinking(opening, tmp_path):
     model.get_input_embeddings().register_forward_pre_hook(lambda _, args: read.extend(tokenizer.batch_decode(args[0])))
     german = langfir.discover_guard(model, tokenizer, ["de"], progress=False).vector("de")
     measured = list(read)
-    langfir.export_lora(model, tokenizer, german, tmp_path, progress=False)
+    langfir.export_lora(model, tokenizer, german, tmp_path, examples=8, progress=False)
     prompts = [text for text in read if "<|user|>" in text]
     assert len(prompts) > len(measured) and all(
         text.count("<think>") == text.count("</think>") > 0 for text in prompts[: len(measured) + 1]

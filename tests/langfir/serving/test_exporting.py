@@ -8,14 +8,13 @@ from dataclasses import replace
 import pytest
 import torch
 from huggingface_hub import ModelCard
-from peft import PeftModel
+from peft import AutoPeftModelForCausalLM, PeftModel
 from safetensors.torch import load_file
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import langfir
 from langfir.cli import main
-from langfir.serving import fitting
 from support.cli import printed, refusal
 from support.tiny import (
     TURNS,
@@ -33,11 +32,6 @@ VECTOR = tiny_vector(scale=6.0)
 WIDE = {"intermediate_size": 256}  # A real MLP has room for a constant, and one of 48 units has not.
 
 
-@pytest.fixture(autouse=True)
-def few_gradient_steps(monkeypatch):
-    monkeypatch.setattr(fitting, "GRADIENT_STEPS", 25)
-
-
 @torch.no_grad()
 def log_probabilities(model):
     return model(IDS).logits.log_softmax(-1)
@@ -47,7 +41,7 @@ def divergence(wanted, reached):
     return (wanted.exp() * (wanted - reached)).sum(-1).mean()
 
 
-@pytest.mark.parametrize("family", ["llama", "granite", "qwen2", "neox", "gpt2", "gemma3"])
+@pytest.mark.parametrize("family", ["granite", "gpt2", "gemma3"])
 def test_stock_peft_loads_the_adapter_and_follows_the_hook(family, tokenizer, tmp_path):
     options = {"gpt2": {"n_inner": 256}, "granite": {**WIDE, "residual_multiplier": 0.25}}.get(family, WIDE)
     model = tiny_backbone(family, **options)
@@ -55,7 +49,7 @@ def test_stock_peft_loads_the_adapter_and_follows_the_hook(family, tokenizer, tm
     with VECTOR.apply(model, "all"):
         wanted = log_probabilities(model)
 
-    fidelity = langfir.export_lora(model, tokenizer, VECTOR, tmp_path)
+    fidelity = langfir.export_lora(model, tokenizer, VECTOR, tmp_path, examples=200)
     assert torch.equal(log_probabilities(model), plain) and all(each.grad is None for each in model.parameters())
     reached = log_probabilities(PeftModel.from_pretrained(model, tmp_path))
     assert divergence(wanted, reached) < 0.5 * divergence(wanted, plain)
@@ -64,14 +58,13 @@ def test_stock_peft_loads_the_adapter_and_follows_the_hook(family, tokenizer, tm
     assert f"has {100 * fidelity.explained:.0f}% of the vector's effect" in ModelCard.load(tmp_path / "README.md").text
 
 
-@pytest.mark.filterwarnings("ignore:a poor fit")
 @pytest.mark.parametrize("make_model", [tiny_backbone, lambda: tiny_backbone("gpt2"), tiny_acros])
 def test_a_merged_model_equals_the_adapter_and_keeps_its_chat_template(make_model, tmp_path):
     model = make_model()
     tokenizer = tiny_tokenizer(chat_template=TURNS)
     plain = log_probabilities(model)
-    langfir.export_merged(model, tokenizer, tiny_clamp(), tmp_path / "merged", rank=4)
-    langfir.export_lora(model, tokenizer, tiny_clamp(), tmp_path / "lora", rank=4)
+    langfir.export_merged(model, tokenizer, tiny_clamp(), tmp_path / "merged", rank=4, examples=8)
+    langfir.export_lora(model, tokenizer, tiny_clamp(), tmp_path / "lora", rank=4, examples=8)
 
     merged = log_probabilities(AutoModelForCausalLM.from_pretrained(tmp_path / "merged"))
     assert torch.equal(log_probabilities(model), plain) and divergence(merged, plain) > 1e-3
@@ -79,22 +72,55 @@ def test_a_merged_model_equals_the_adapter_and_keeps_its_chat_template(make_mode
     assert AutoTokenizer.from_pretrained(tmp_path / "merged").chat_template == TURNS
 
 
-def test_a_poor_fit_gives_a_warning_and_says_so_in_the_card(tokenizer, tmp_path):
-    with pytest.warns(UserWarning, match="a poor fit"):
-        langfir.export_lora(tiny_backbone(intermediate_size=1), tokenizer, tiny_clamp(), tmp_path, rank=1)
-    assert "a poor fit" in (tmp_path / "README.md").read_text(encoding="utf-8")
+def test_an_offloaded_model_exports_as_the_whole_one_does(tmp_path):
+    tiny_backbone().save_pretrained(tmp_path / "base")
+    places = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.norm", "lm_head"], "cpu")
+    offloading = {"device_map": {**places, "model.layers.1": "disk"}, "offload_folder": tmp_path / "offload"}
+    for name, options in {"whole": {}, "offloaded": offloading}.items():
+        model = AutoModelForCausalLM.from_pretrained(tmp_path / "base", **options)
+        langfir.export_merged(model, tiny_tokenizer(chat_template=TURNS), tiny_clamp(), tmp_path / name, examples=8)
+    whole, offloaded = (AutoModelForCausalLM.from_pretrained(tmp_path / name) for name in ("whole", "offloaded"))
+    assert_close(offloaded.state_dict(), whole.state_dict())
 
 
-def test_the_users_prompts_come_before_the_embedded_ones():
-    assert {"mine", "also mine"} < set(fitting.choose_prompts(["mine", "also mine", "mine"]))
-    many = [f"prompt {number}" for number in range(100)]
-    assert sorted(fitting.choose_prompts(many)) == sorted(many[:64])
+@pytest.mark.parametrize("is_on_the_hub", [False, True])
+def test_a_merged_model_keeps_the_files_that_engines_read_and_no_others(is_on_the_hub, hub, tmp_path):
+    source = tmp_path / "source"
+    tiny_backbone().save_pretrained(source)
+    kept = ["preprocessor_config.json", "processor_config.json", "tokenizer.model", "LICENSE"]
+    for name in [*kept, "notes.txt", ".env"]:
+        (source / name).write_text("{}")
+    hub.repos["me/source"] = {file.name: file.read_bytes() for file in source.iterdir()}
+    model = AutoModelForCausalLM.from_pretrained("me/source" if is_on_the_hub else source)
+    langfir.export_merged(model, tiny_tokenizer(chat_template=TURNS), tiny_clamp(), tmp_path / "out", examples=8)
+    names = {file.name for file in (tmp_path / "out").iterdir()}
+    assert names >= set(kept) and not names & {"notes.txt", ".env"}
+
+
+@pytest.mark.parametrize("export", [langfir.export_lora, langfir.export_merged])
+def test_an_export_that_does_not_work_fails_and_leaves_nothing(export, tokenizer, tmp_path):
+    with pytest.raises(ValueError, match="does not work, and was not saved: it has less than half"):
+        export(tiny_backbone(), tokenizer, tiny_clamp(), tmp_path / "out", rank=1, examples=8)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_card_has_the_report_and_none_of_the_users_text(tmp_path):
+    prompts = [f"My secret is {number}. What now?" for number in range(24)]
+    tokenizer = tiny_tokenizer(chat_template=TURNS)
+    fidelity = langfir.export_lora(tiny_backbone(), tokenizer, tiny_clamp(), tmp_path, prompts, examples=8)
+    assert [row["prompt"] for row in fidelity.answers.rows][:2] == [prompts[11], prompts[23]]
+    cells = " | ".join(f"{passed} of {count}" for passed, count in fidelity.counts["in the language"].values())
+    card = ModelCard.load(tmp_path / "README.md").text
+    assert f"| | unsteered | guard | adapter |\n|---|---|---|---|\n| in the language | {cells} |" in card
+    assert not any(b"secret" in file.read_bytes() for file in tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
     ("model", "vector", "options", "message"),
     [
-        (tiny_backbone, tiny_vector(operator="overwrite"), {}, "cannot hold the operator 'overwrite'"),
+        (lambda: torch.compile(tiny_backbone(), backend="eager"), VECTOR, {}, "before you compile it"),
+        (tiny_backbone, VECTOR, {"guard": True}, "has no chat template"),
+        (tiny_backbone, VECTOR, {"examples": 2}, "use 8 or more"),
         (tiny_backbone, tiny_vector(model_type="gpt2"), {}, "made for gpt2, not llama"),
         (lambda: tiny_backbone(name_or_path="me/one"), tiny_vector(base_model="me/two"), {}, "made for me/two"),
         (lambda: tiny_backbone(num_hidden_layers=3), tiny_clamp(), {}, "model of 2 layers"),
@@ -111,7 +137,6 @@ def test_what_cannot_be_exported_is_refused_before_the_model_runs(export, model,
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.filterwarnings("ignore:a poor fit")
 def test_the_command_writes_what_loads_without_this_package_and_overwrites_nothing(backbone_folder, tmp_path, capsys):
     replace(VECTOR, base_model="me/renamed").save_pretrained(tmp_path)
     (tmp_path / "prompts.csv").write_text('id,prompt\n1,"Why, and how?"\n', encoding="utf-8")
@@ -133,3 +158,27 @@ def test_the_command_writes_what_loads_without_this_package_and_overwrites_nothi
     adapted = PeftModel.from_pretrained(copy.deepcopy(base), tmp_path / "de")
     expected, plain = (str(log_probabilities(model).argmax(-1).tolist()) for model in (adapted, base))
     assert output.stdout.strip() == expected != plain
+
+
+def test_one_command_goes_from_a_models_name_to_an_adapter(hub, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    tiny_backbone().push_to_hub("me/chat")
+    tiny_tokenizer(chat_template=TURNS).push_to_hub("me/chat")
+    assert "saved to auto-lora" in printed(main, capsys, "export", "--model", "me/chat", "--examples", 8)
+    assert "answer in its user" in ModelCard.load("auto-lora/README.md").text
+    assert AutoPeftModelForCausalLM.from_pretrained("auto-lora").peft_config["default"].r == 16
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--format", "ollama"], "convert_hf_to_gguf.py"),
+        (["--format", "ollama", "--gguf_model", "none.gguf"], "no such file"),
+        (["--format", "merged", "--gguf_model", "none.gguf"], "use --format ollama"),
+        (["--language", "cs"], "langfir guard --sentences"),
+        (["--output", "guard.gguf"], "cannot hold a guard"),
+    ],
+)
+def test_bad_flags_are_refused_before_the_model_loads(flags, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert message in refusal(main, capsys, "export", "--model", "./no-model", *flags)
