@@ -139,7 +139,7 @@ class GgufModel:
         except OSError as error:
             raise OSError(f"{path.name} was cut short ({error.strerror}); free some space, and try again") from error
 
-    def _check_blocks(self, blocks: Sequence[nn.Module]) -> None:
+    def _check_blocks(self, blocks: nn.ModuleList) -> None:
         depth = len({name.split(".")[1] for name in self.tensors if name.startswith("blk.")})
         drafting = self.setting(f"{self.architecture}.nextn_predict_layers")  # Transformers loads no such blocks.
         if len(blocks) != depth and drafting != depth - len(blocks):
