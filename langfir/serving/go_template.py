@@ -30,7 +30,7 @@ EXPRESSIONS: dict[str, str] = {
 }
 CONDITIONS = {"has_system": "$.System", "has_tools": "$.Tools", "is_current": "$isCurrent"}
 
-# Go's templates have no arithmetic. `len (slice $text 1)` is one less than the length.
+# The numbers are the bytes of white space. Go's templates have no arithmetic: `len (slice $text 1)` is the last index.
 TRIM = r"""
 define "trim"
   $text := .
@@ -47,7 +47,8 @@ define "trim"
 end
 """
 
-# Go writes JSON without spaces, and escapes <, > and &. This reads it byte by byte, and writes it as Python does.
+# Go writes JSON without spaces, and escapes <, > and &. This writes it again, as Python does. Each step takes a
+# sign, an escape, or a string's text up to the next quote (34) or backslash (92).
 RESTYLE = r"""
 define NAME
   $rest := .
@@ -63,10 +64,17 @@ define NAME
       if eq $next "\\u"
         $next = slice $rest 0 6
       end
-    else if and (not $inString) (eq $next "{" "[") (eq (slice $rest 1 2) "}" "]")
-      $next = slice $rest 0 2
     else if eq $next "\""
       $inString = not $inString
+    else if $inString
+      range $length := len $rest
+        if eq (index $rest $length) 34 92
+          $next = slice $rest 0 $length
+          break
+        end
+      end
+    else if and (eq $next "{" "[") (eq (slice $rest 1 2) "}" "]")
+      $next = slice $rest 0 2
     end
     $rest = slice $rest (len $next)
     if $inString
