@@ -71,6 +71,7 @@ def finish_gguf(writer: "GGUFWriter", tensors: Mapping[str, Tensor]) -> None:
 
 
 OUTLETS = ("attn_output", "ffn_down", "ffn_down_shexp")  # llama.cpp's names for them, in every family
+ADDS_BOS = "tokenizer.ggml.add_bos_token"
 ROWS_COMPARED = 64
 WEIGHT_ROUNDING = 0.005  # The model may be in bfloat16 where the file is not.
 MOST_ERROR = 0.7  # Quantising to under 2 bits stays below it. An unrelated matrix is at 1.4.
@@ -105,6 +106,15 @@ class GgufModel:
     def setting(self, key: str) -> object:
         """Return the value of `key` in the file's metadata, or None."""
         return self.reader.fields[key].contents() if key in self.reader.fields else None
+
+    @property
+    def merged_adds_bos(self) -> bool | None:
+        """Whether the merged file has an engine start each prompt with the BOS token, or None if it does not say."""
+        adds_bos = self.setting(ADDS_BOS)
+        if adds_bos is None:
+            return None
+        # Ollama's renderer for Gemma 4 writes the token itself. llama.cpp adds it whatever such a file says.
+        return bool(adds_bos) and not (self.architecture == "gemma4" and self.setting("tokenizer.chat_template"))
 
     def holds(self, outlet: Outlet) -> bool:
         """Return whether the file has the outlet's weight as it stands. The converter reorders or fuses some."""
@@ -208,7 +218,10 @@ class GgufModel:
         fields = [field for key, field in self.reader.fields.items() if not key.startswith("GGUF.")]
         fields = [field for field in fields if not self._is_path(field)]
         parts = [struct.pack("<4sIQQ", b"GGUF", self.gguf.GGUF_VERSION, len(self.tensors), len(fields))]
-        parts += [part.tobytes() for field in fields for part in field.parts]
+        for field in fields:
+            parts += [part.tobytes() for part in field.parts]
+            if field.name == ADDS_BOS:
+                parts[-1] = struct.pack("?", self.merged_adds_bos)
         offset = 0
         for name, tensor in self.tensors.items():
             tensor_type = types.get(name, tensor.tensor_type)

@@ -73,7 +73,7 @@ def _built_in(renderer: str, parser: str) -> list[str]:
 
 def _added_bos(tokenizer: PreTrainedTokenizerBase, base: GgufModel) -> str:
     """Return the token that Ollama puts before every prompt, if any."""
-    adds_bos = base.setting("tokenizer.ggml.add_bos_token")
+    adds_bos = base.merged_adds_bos
     if adds_bos is None:
         adds_bos = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
     return (tokenizer.bos_token or "") if adds_bos else ""

@@ -72,6 +72,14 @@ def test_the_merged_file_tells_no_local_path(model, tmp_path):
     assert [merged.setting(key) for key in settings] == [None, None, "Me"]
 
 
+@pytest.mark.parametrize(("architecture", "adds_bos"), [("gemma3", True), ("gemma4", False)])
+def test_the_merged_file_adds_no_bos_where_ollamas_renderer_writes_one(architecture, adds_bos, model, tmp_path):
+    settings = {"tokenizer.ggml.add_bos_token": True, "tokenizer.chat_template": "{{ bos_token }}"}
+    path = write_gguf(model, tmp_path / "model.gguf", architecture=architecture, settings=settings)
+    GgufModel(path, model).write_merged([], tmp_path / "merged.gguf")
+    assert GgufModel(tmp_path / "merged.gguf", model).setting("tokenizer.ggml.add_bos_token") is adds_bos
+
+
 def test_a_transposed_weight_is_merged_into_a_file_with_its_own_alignment(tmp_path):
     model = tiny_backbone("gpt2")
     outlets = outlets_of(model, "mlp.c_proj")
