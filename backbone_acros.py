@@ -14,7 +14,16 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, GenerationConfig, GenerationMixin, PreTrainedModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    GenerationConfig,
+    GenerationMixin,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 from transformers.cache_utils import Cache
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
@@ -23,6 +32,14 @@ CACHE_NAME = "cache" if "cache" in CausalLMOutputWithPast.__dataclass_fields__ e
 
 ATTENTION_LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"}
 WINDOW_SETTINGS = ("sliding_window", "attention_chunk_size", "window_size")
+
+
+def auto_class_of(config: PreTrainedConfig) -> type[AutoModelForCausalLM] | type[AutoModelForImageTextToText] | None:
+    """Return what builds a decoder from `config`, if anything does. Some that read images have no causal class."""
+    if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForCausalLM
+    reads_images = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return AutoModelForImageTextToText if reads_images and not config.is_encoder_decoder else None
 
 
 def run_with_head_input(
@@ -346,7 +363,7 @@ def _fault_in_kind(backbone: PreTrainedModel) -> str | None:
         return "expected a decoder with a linear language-model head; load one with AutoModelForCausalLM"
     if type(backbone).__module__.startswith("transformers_modules"):
         return "its code is not part of Transformers, so a checkpoint could not rebuild it"
-    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+    if auto_class_of(config) is None:
         return "AutoModelForCausalLM cannot build it from its configuration, so a checkpoint could not rebuild it"
     if not backbone.get_output_embeddings().weight.is_floating_point():
         return "its head is quantized; leave that out of the quantization, as Transformers does by default"

@@ -1,4 +1,4 @@
-"""The one publisher, and what to read while the Hub is down.
+"""The one publisher, what to read while the Hub is down, and which tokenizer to take from a repository.
 
 A push is one commit of the files that it is given, under the rules of `storage_acros`: it replaces only an earlier
 output of its kind. It names no local path, and gives up on a Hub that does not answer.
@@ -11,7 +11,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path, PurePath
@@ -20,6 +20,8 @@ from typing import Any
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, HfApi, constants, get_session
 from huggingface_hub.errors import HfHubHTTPError, RevisionNotFoundError
 from huggingface_hub.utils import build_hf_headers
+from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
+from transformers.utils import cached_file
 
 try:  # In a checkpoint the files form a package; installed, they are top-level modules.
     from .storage_acros import CARD, Kind, files_under, plan
@@ -214,3 +216,23 @@ def _hub_answers(repo: str, options: Mapping[str, object], repo_type: str) -> bo
 def is_outage(status: int) -> bool:
     """Return whether an HTTP status is about the Hub's own state, and not about what was asked for."""
     return status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500
+
+
+def load_tokenizer(
+    source: str | os.PathLike[str], config: PreTrainedConfig | None = None, **where: Any
+) -> PreTrainedTokenizerBase:
+    """Return the tokenizer of a folder or repository, with offsets and the chat template. `where` is for the Hub."""
+    # Where mistral-common is installed, Mistral's models would get its tokenizer, which has neither.
+    tokenizer = AutoTokenizer.from_pretrained(
+        source, config=config, trust_remote_code=False, mistral_format=False, **where
+    )
+    if not tokenizer.chat_template:
+        with suppress(OSError):  # A model that reads images may keep it in a file that only its processor reads.
+            if path := cached_file(source, "chat_template.json", **where):
+                tokenizer.chat_template = json.loads(Path(path).read_bytes()).get("chat_template")
+    return tokenizer
+
+
+def has_vocabulary(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """Return whether it can spell anything. Without its files, Transformers makes one of the special tokens alone."""
+    return len(tokenizer) - len({*tokenizer.all_special_ids, *tokenizer.get_added_vocab().values()}) > 1

@@ -31,6 +31,7 @@ try:  # In a checkpoint the files form a package; installed, they are top-level 
         Packing,
         TokenBatch,
         WrapsBackbone,
+        auto_class_of,
         check_backbone,
         run_with_head_input,
     )
@@ -48,6 +49,7 @@ except ImportError:
         Packing,
         TokenBatch,
         WrapsBackbone,
+        auto_class_of,
         check_backbone,
         run_with_head_input,
     )
@@ -337,7 +339,8 @@ class AcrosForCausalLM(WrapsBackbone, AcrosPreTrainedModel, GenerationMixin):
     def __init__(self, config: AcrosConfig, backbone: PreTrainedModel | None = None) -> None:
         super().__init__(config)
         if backbone is None:
-            backbone = AutoModelForCausalLM.from_config(config.text_config, trust_remote_code=False)
+            auto_class = auto_class_of(config.text_config) or AutoModelForCausalLM
+            backbone = auto_class.from_config(config.text_config, trust_remote_code=False)
         else:
             for module in backbone.modules():
                 module._is_hf_initialized = True  # Or post_init would draw its weights anew.

@@ -12,17 +12,34 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 from transformers.quantizers import AutoQuantizationConfig
 from transformers.utils import cached_file
 
 try:  # In a checkpoint the files form a package; installed, they are top-level modules.
+    from .backbone_acros import auto_class_of
     from .hub_acros import access_options, with_cache_fallback
 except ImportError:
+    from backbone_acros import auto_class_of
     from hub_acros import access_options, with_cache_fallback
 
 REFERENCE_FILE = "backbone.json"
 SUMMING_ERROR = 1e-5  # of a weight's norm: what another device or thread count may change a checksum by
+
+
+def load_decoder(name: str, **options: Any) -> PreTrainedModel:
+    """Return `AutoModelForCausalLM.from_pretrained(name, **options)`, or a decoder that also reads images."""
+    try:
+        return AutoModelForCausalLM.from_pretrained(name, **options)
+    except ValueError as error:
+        if not str(error).startswith("Unrecognized configuration class"):
+            raise
+    where = {key: options[key] for key in ("revision", "subfolder", "trust_remote_code") if key in options}
+    config = options.get("config") or AutoConfig.from_pretrained(name, **where, **access_options(options))
+    auto_class = auto_class_of(config)
+    if auto_class is None:
+        raise ValueError(f"{name} is of the type {config.model_type}, which is no decoder; use a causal language model")
+    return auto_class.from_pretrained(name, **options)
 
 
 class Checksum(NamedTuple):
@@ -64,7 +81,7 @@ class BackboneLocation:
             raise FileNotFoundError(f"the backbone is no longer in {self.name}; pass backbone= with its new place")
         options = with_cache_fallback(self.name, options)
         where = {"revision": self.revision, "subfolder": self.subfolder}
-        return AutoModelForCausalLM.from_pretrained(self.name, trust_remote_code=False, **where, **options)
+        return load_decoder(self.name, trust_remote_code=False, **where, **options)
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,6 @@ from huggingface_hub import CommitInfo, ModelCard
 from safetensors.torch import load_file
 from torch import Tensor
 from transformers import (
-    AutoModelForCausalLM,
-    AutoTokenizer,
     GenerationConfig,
     PreTrainedConfig,
     PreTrainedModel,
@@ -30,12 +28,12 @@ from transformers import (
 from transformers.utils import cached_file
 
 try:  # In a checkpoint the files form a package; installed, they are top-level modules.
-    from .hub_acros import Repository, access_options, push, with_cache_fallback
-    from .origin_acros import REFERENCE_FILE, BackboneLocation, BackboneReference
+    from .hub_acros import Repository, access_options, has_vocabulary, load_tokenizer, push, with_cache_fallback
+    from .origin_acros import REFERENCE_FILE, BackboneLocation, BackboneReference, load_decoder
     from .storage_acros import CARD, CARD_MARK, Kind, files_under, writing_folder
 except ImportError:
-    from hub_acros import Repository, access_options, push, with_cache_fallback
-    from origin_acros import REFERENCE_FILE, BackboneLocation, BackboneReference
+    from hub_acros import Repository, access_options, has_vocabulary, load_tokenizer, push, with_cache_fallback
+    from origin_acros import REFERENCE_FILE, BackboneLocation, BackboneReference, load_decoder
     from storage_acros import CARD, CARD_MARK, Kind, files_under, writing_folder
 
 PATHWAY_ALONE = "holds the pathway alone"  # The card of a checkpoint without its backbone says so.
@@ -333,7 +331,7 @@ def load_backbone(backbone: ModelSource | PreTrainedModel, options: LoadingOptio
         name = os.path.expanduser(backbone)
         keywords = with_cache_fallback(name, options)
         defaults = {"dtype": keywords.pop("torch_dtype", torch.float32), "trust_remote_code": False}
-        return AutoModelForCausalLM.from_pretrained(name, **(defaults | keywords))
+        return load_decoder(name, **(defaults | keywords))
     if options:
         raise TypeError(f"{', '.join(options)}: the backbone is loaded already, so loading options do not apply")
     return backbone
@@ -385,9 +383,7 @@ def _read_tokenizer(
     """Return the tokenizer in a folder or Hub repository, where it has one."""
     if not any(_find_file(source, name, options) for name in ("tokenizer_config.json", "tokenizer.json")):
         return None
-    tokenizer = AutoTokenizer.from_pretrained(
-        source, config=config, trust_remote_code=False, **_hub_options_in(options)
-    )
+    tokenizer = load_tokenizer(source, config=config, **_hub_options_in(options))
     return tokenizer if has_vocabulary(tokenizer) else None
 
 
@@ -398,11 +394,6 @@ def tokenizer_files(folder: Path, config: PreTrainedConfig) -> list[str]:
         if tokenizer is not None:
             tokenizer.save_pretrained(scratch)
         return [name for name in files_under(Path(scratch)) if (folder / name).is_file()]
-
-
-def has_vocabulary(tokenizer: PreTrainedTokenizerBase) -> bool:
-    """Return whether it can spell anything. Without its files, Transformers makes one of the special tokens alone."""
-    return len(tokenizer) - len({*tokenizer.all_special_ids, *tokenizer.get_added_vocab().values()}) > 1
 
 
 def _find_file(source: ModelSource, name: str, options: LoadingOptions) -> str | None:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedModel
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, GenerationConfig, PreTrainedModel
 
 from acros_common.hub import download_folder, is_hub_id
 from acros_common.json_types import JsonObject
 from configuration_acros import USUAL_NORM_EPS
+from hub_acros import load_tokenizer
 from modeling_acros import AcrosForCausalLM
 from saving_acros import license_in, read_card
 
@@ -86,7 +87,7 @@ def convert_checkpoint(source: str) -> AcrosForCausalLM:
         model.generation_config = GenerationConfig.from_pretrained(folder)
         model.generation_config.use_cache = True  # Theirs has no cache.
     if (folder / "tokenizer_config.json").exists() or (folder / "tokenizer.json").exists():
-        model.tokenizer = AutoTokenizer.from_pretrained(folder, config=backbone.config, trust_remote_code=False)
+        model.tokenizer = load_tokenizer(folder, config=backbone.config)
     return model
 
 

@@ -5,18 +5,13 @@ from pathlib import Path
 
 import torch
 from huggingface_hub.errors import LocalEntryNotFoundError
-from transformers import (
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoTokenizer,
-    PreTrainedConfig,
-    PreTrainedModel,
-    PreTrainedTokenizerBase,
-)
+from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.adapters import adapter_base, merge_adapter
 from acros_common.hub import hub_options, is_hub_id, not_cached
-from saving_acros import has_vocabulary
+from acros_common.json_types import JsonObject
+from hub_acros import has_vocabulary, load_tokenizer
+from origin_acros import load_decoder
 
 
 def read_config(name: str) -> PreTrainedConfig:
@@ -41,8 +36,8 @@ def load_model(
     """Return a model, in evaluation mode, and its tokenizer.
 
     Args:
-        name: the folder or Hub id of a plain decoder, of an ACROS checkpoint, or of a LoRA adapter from `acros adapt`,
-            which is merged into its base.
+        name: the folder or Hub id of a plain decoder, which may read images too; of an ACROS checkpoint; or of a LoRA
+            adapter from `acros adapt`, which is merged into its base.
         dtype: the precision of the decoder's weights. A sense pathway stays in float32.
         device: by default the accelerator, if there is one. "auto" spreads a large model over all devices, and
             offloads what does not fit.
@@ -62,23 +57,24 @@ def load_model(
         return merge_adapter(model, name).eval(), tokenizer
 
     device = _choose_device(device)
-    options = {"trust_remote_code": False, **hub_options(name)}
-    tokenizer = _load_tokenizer(name, options)
+    options = hub_options(name)
+    tokenizer = _checked_tokenizer(name, options)
+    options["trust_remote_code"] = False
     if base is not None and getattr(config, "names_backbone", False):
         options["backbone"] = base
     if device == "auto" or getattr(config, "quantization_config", None):  # Such a model cannot be moved afterwards.
-        model = AutoModelForCausalLM.from_pretrained(name, config=config, dtype=dtype, device_map=device, **options)
+        model = load_decoder(name, config=config, dtype=dtype, device_map=device, **options)
     else:
-        model = AutoModelForCausalLM.from_pretrained(name, config=config, dtype=dtype, **options).to(device)
+        model = load_decoder(name, config=config, dtype=dtype, **options).to(device)
     if hasattr(model, "tokenizer"):  # One tokenizer, so that tokens which are added to it are saved with the model.
         model.tokenizer = tokenizer
     return model.eval(), tokenizer
 
 
-def _load_tokenizer(name: str, options: dict[str, object]) -> PreTrainedTokenizerBase:
+def _checked_tokenizer(name: str, options: JsonObject) -> PreTrainedTokenizerBase:
     remedy = f"save the model's own there, with tokenizer.save_pretrained({name!r})"
     try:
-        tokenizer = AutoTokenizer.from_pretrained(name, **options)
+        tokenizer = load_tokenizer(name, **options)
     except (ValueError, TypeError) as error:  # Which of them depends on the family.
         raise ValueError(f"{name} has no tokenizer that loads ({error}); {remedy}") from error
     if not has_vocabulary(tokenizer):

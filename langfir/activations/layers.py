@@ -5,7 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from torch import nn
-from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from hub_acros import has_vocabulary, load_tokenizer
 
 # What configs call the number of parallel residual streams: AltUp (Gemma 3n), and hyper-connections.
 STREAM_COUNTS = ("altup_num_inputs", "hc_mult")
@@ -75,7 +77,7 @@ def tokenizer_of(model: PreTrainedModel) -> PreTrainedTokenizerBase | None:
 @functools.lru_cache(4)
 def _tokenizer_at(source: str) -> PreTrainedTokenizerBase:
     with suppress(OSError, ValueError, TypeError):
-        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False, local_files_only=True)
-        if len(tokenizer) > len(tokenizer.all_special_ids) + 1:  # Transformers makes one up where there is none.
+        tokenizer = load_tokenizer(source, local_files_only=True)
+        if has_vocabulary(tokenizer):
             return tokenizer
     raise ValueError(f"found no tokenizer for {source}, and the guard needs one; pass tokenizer=, or guard=False")
