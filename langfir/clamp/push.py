@@ -94,7 +94,8 @@ def _pushes_to(aims: Mapping[int, Tensor], model: PreTrainedModel, sequences: Se
     A layer carries on what was added below it, so each push is measured with the earlier ones in place.
     """
     rows = torch.arange(len(sequences))[:, None]
-    last_two = torch.tensor([[len(ids) - 2, len(ids) - 1] for ids in sequences])
+    # Counted from the batch's end, since layers that share a cache (Gemma 4's) run only where logits are kept.
+    last_two = torch.tensor([[len(ids) - 2, len(ids) - 1] for ids in sequences]) - max(map(len, sequences))
     pushes = []
 
     def push(aim: Tensor, hidden: Tensor) -> Tensor:
@@ -105,7 +106,7 @@ def _pushes_to(aims: Mapping[int, Tensor], model: PreTrainedModel, sequences: Se
 
     pushers = {find_block(model, layer): functools.partial(push, aim) for layer, aim in aims.items()}
     with evaluating(model), changing_outputs(model, pushers):
-        model(**pad(sequences, model.device), use_cache=False, logits_to_keep=1)
+        model(**pad(sequences, model.device), use_cache=False, logits_to_keep=-int(last_two.min()))
     return torch.stack(pushes, dim=1)
 
 
