@@ -49,7 +49,24 @@ def _holds(text: str, part: str) -> bool:
 
 # Tool calls
 
-_TAGGED_CALL = regex.compile(r"<tool_call>(?P<body>.*?)(?:(?P<end></tool_call>)|\Z)", regex.DOTALL)
+_TAGGED_CALL = regex.compile(r"<tool_call>\s*(?P<body>.*?)\s*(?:(?P<end></tool_call>)|\Z)", regex.DOTALL)
+_XML_CALL = regex.compile(
+    r"<function=(?P<name>[^>\n]+)>\s*(?:<parameter=(?P<key>[^>\n]+)>\n?(?P<value>.*?)\n?</parameter>\s*)*+</function>",
+    regex.DOTALL,
+)
+_GEMMA_CALL = regex.compile(
+    r"<\|tool_call>(?:call:)?(?P<name>[^{<]*)(?P<arguments>.*?)(?:<tool_call\|>|\Z)", regex.DOTALL
+)
+_GEMMA_STRING_OR_KEY = regex.compile(
+    r'<\|"\|>(?P<text>.*?)<\|"\|>|(?<=[{,])\s*(?P<text>[\w.$-]+)(?=\s*:)', regex.DOTALL
+)
+# A tool's name, and the marks that lead from it to its arguments in JSON.
+_NAMED_CALL = regex.compile(
+    r"""\[TOOL_CALLS\] (?P<name>[\w.-]+) (?:\[CALL_ID\]\w*)? (?:\[ARGS\])?                 # Mistral
+      | \bto=functions\. (?P<name>[\w.-]+) (?:[\w ]|<\|(?:channel|constrain)\|>)* <\|message\|>  # gpt-oss
+    """,
+    regex.VERBOSE,
+)
 _BARE_CALL = regex.compile(r'\{\s*"name"\s*:\s*"[^"]*"\s*,\s*"(?:arguments|parameters)"')
 
 
@@ -62,15 +79,41 @@ def keeps_tool_calls(text: str, unsteered: str) -> bool | None:
 
 
 def tool_calls(text: str) -> list[object]:
-    """Return the calls in `text`, in `<tool_call>` tags or as bare JSON. One that does not parse is None."""
-    tagged = [_tagged_call(match["body"].strip(), bool(match["end"])) for match in _TAGGED_CALL.finditer(text)]
-    return tagged or [_leading_json(text[match.start() :]) for match in _BARE_CALL.finditer(text)]
+    """Return each call in `text` as `{"name": ..., "arguments": ...}`, or as None if it does not parse.
+
+    It reads JSON, bare or in `<tool_call>` tags, and the syntaxes of Qwen 3.5, Gemma 4, Mistral and gpt-oss.
+    """
+    return (
+        [_tagged_call(call["body"], bool(call["end"])) for call in _TAGGED_CALL.finditer(text)]
+        or [_call(call["name"], _gemma_arguments(call["arguments"])) for call in _GEMMA_CALL.finditer(text)]
+        or [_call(call["name"], _leading_json(text[call.end() :].lstrip())) for call in _NAMED_CALL.finditer(text)]
+        or [_json_call(text[call.start() :]) for call in _BARE_CALL.finditer(text)]
+    )
 
 
 def _tagged_call(body: str, is_closed: bool) -> object:
-    if body.startswith("<"):  # Some families write their calls as XML, which is compared as it stands.
+    if body.startswith("<function="):
+        xml = _XML_CALL.fullmatch(body)
+        return xml and _call(xml["name"], dict(zip(xml.captures("key"), xml.captures("value"), strict=True)))
+    if body.startswith("<"):  # Other XML is compared as it stands.
         return body if is_closed else None
-    return _leading_json(body)
+    return _json_call(body)
+
+
+def _json_call(text: str) -> object:
+    call = _leading_json(text)
+    if not isinstance(call, dict) or "name" not in call:
+        return call
+    return _call(call["name"], call.get("arguments", call.get("parameters", {})))
+
+
+def _call(name: str, arguments: object) -> object:
+    return None if arguments is None else {"name": name, "arguments": arguments}
+
+
+def _gemma_arguments(text: str) -> object:
+    """They are JSON, but for bare keys, and strings that stand unescaped between special tokens."""
+    return _leading_json(_GEMMA_STRING_OR_KEY.sub(lambda found: json.dumps(found["text"]), text))
 
 
 def _leading_json(text: str) -> object:

@@ -1,19 +1,23 @@
-"""A prompt, which is a string or a list of messages, as the tokens that a model reads.
+"""A prompt, which is a string or a list of messages, as the tokens that a model reads; and its answer as text.
 
 Templates leave out in silence what they do not know, so a chat is rendered only in a form that is seen to arrive whole.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
+from transformers.utils import get_json_schema
 
 from acros_common.data.messages import standard_messages
 from acros_common.json_types import JsonObject
-from acros_common.models.tokenizing import tokens_by_part
+from acros_common.models.tokenizing import decode_continuation, tokens_by_part
 
 Prompt = str | Sequence[JsonObject]
+_TOOLS_OF_A_MESSAGE = re.compile(r"<\|tool\|>['\" +]*message\W+tools")  # Phi-4-mini's template reads no `tools`.
 
 
 def as_messages(prompt: Prompt, system: str | None = None) -> list[JsonObject]:
@@ -46,6 +50,8 @@ def encode_chat(
     messages = standard_messages(messages)
     begun = answer_is_begun(messages)
     options = {"add_generation_prompt": not begun, "continue_final_message": begun, **template_kwargs}
+    if options.get("tools") and _TOOLS_OF_A_MESSAGE.search(str(options.get("chat_template", tokenizer.chat_template))):
+        messages = _with_tools(messages, options.pop("tools"))
     refusals = []
     for form in _forms(messages):
         try:
@@ -56,6 +62,27 @@ def encode_chat(
         else:
             return list(tokens_by_part(tokenizer, rendered))
     raise refusals[-1]
+
+
+def decode_answer(
+    tokenizer: PreTrainedTokenizerBase, prompt: Sequence[int], tokens: Sequence[int], ends: Collection[int]
+) -> str:
+    """Return the text of a chat's answer, without the special tokens that pad it or are among its `ends`.
+
+    The others stay, since in many families only they tell thinking and tool calls from the answer.
+    """
+    silent = {*ends, tokenizer.bos_token_id, tokenizer.pad_token_id, tokenizer.unk_token_id}
+    silent &= {token for token, added in tokenizer.added_tokens_decoder.items() if added.special}
+    kept = [token for token in tokens if token not in silent]
+    return decode_continuation(tokenizer, prompt, kept, skip_special_tokens=False)
+
+
+def _with_tools(messages: list[JsonObject], tools: Sequence[Any]) -> list[JsonObject]:
+    """Return the chat with a system message that lists the `tools` in JSON."""
+    schemas = [get_json_schema(tool) if callable(tool) else tool for tool in tools]
+    listed = json.dumps([schema.get("function", schema) for schema in schemas], ensure_ascii=False)
+    system, *rest = as_messages(messages, system="")
+    return [{**system, "tools": listed}, *rest]
 
 
 def _forms(messages: list[JsonObject]) -> Iterator[list[JsonObject]]:

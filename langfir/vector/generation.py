@@ -14,12 +14,12 @@ from transformers.generation.utils import GenerateOutput
 from acros_common.hooks import attach, row_by_row
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import check_lengths, context_length, require_head
-from acros_common.models.generation import generate_rows, generation_option
+from acros_common.models.generation import end_tokens, generate_rows, generation_option
 from acros_common.models.tokenizing import decode_continuation, encode_texts
 from acros_common.passes import prompt_among
 from langfir.guard.answer import Correction
 from langfir.guard.rewriting import Guarding, Report, generate_guarded
-from langfir.vector.chats import Prompt, answer_is_begun, as_messages, encode_chat
+from langfir.vector.chats import Prompt, answer_is_begun, as_messages, decode_answer, encode_chat
 from langfir.vector.steering import Steering, SteeringOptions
 
 DEFAULT_NEW_TOKENS = 40  # of a text that is continued, which has no end of its own
@@ -80,7 +80,7 @@ def check_one_a_row(vectors: Sequence[object], rows: int) -> None:
 class Completion(NamedTuple):
     """What a model wrote after one prompt, and what the guard did about it."""
 
-    text: str
+    text: str  # In a chat, the marks of thinking and of tool calls stay in it, even if they are special tokens.
     tokens: list[int]  # with the EOS token, if it wrote one, and without padding
     ended: bool  # at an EOS token or a stop string, not at the token limit
     language: str | None = None  # that the guard held it to; None if there was no guard, or it stood down
@@ -153,7 +153,11 @@ def complete(
         rows = generate_rows(model, tokenizer, sequences[batch], generate=steered, **options)
         for row, report in zip(rows, reports or [Report()] * len(rows), strict=True):
             prompt = encoded[start + row.prompt]
-            text = decode_continuation(tokenizer, prompt.ids, row.tokens)
+            if prompt.is_chat:
+                ends = end_tokens(model, tokenizer).union(row.tokens[-1:] if row.ended else ())
+                text = decode_answer(tokenizer, prompt.ids, row.tokens, ends)
+            else:
+                text = decode_continuation(tokenizer, prompt.ids, row.tokens)
             text = text.lstrip(" ") if prompt.opens_answer else text
             completions.append(Completion(text, row.tokens, row.ended, *report))
     if is_unlimited and are_chats and not all(completion.ended for completion in completions):

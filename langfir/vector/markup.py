@@ -19,15 +19,19 @@ THINKING_MARKS = {
     "<seed:think>": "</seed:think>",
     "[THINK]": "[/THINK]",
     "<|channel>thought": "<channel|>",
-    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant",
 }
+FINAL_CHANNEL = "<|channel|>final<|message|>"  # gpt-oss writes this before its answer.
 _THINKING = "|".join(rf"{re.escape(start)}.*?(?:{re.escape(end)}|\Z)" for start, end in THINKING_MARKS.items())
 _TOOL_CALL = r"""
     <(?:[^<>\s/]*(?:tool|function(?![ ]\w+>)|python_tag)|invoke)[^<>\n]*>
-    .*?(?:</[^<>\s]*(?:tool|function|invoke)[^<>\s]*>|<tool_call\|>|\Z)
-  | (?:\[TOOL_CALLS\]|<\|channel\|>commentary|functools\[).*
+    .*?(?:<\|?/[^<>\s]*(?:tool|function|invoke)[^<>\s]*>|<tool\w*\|>|<\|(?:end|eo[mt]_id)\|>|\Z)
+  | (?:\[TOOL_CALLS\]|functools\[).*?(?:</s>|<\|end\|>|\Z)                                 # Mistral, Phi
+  | (?:<\|channel\|>\w+[ ]to=|\bto=functions\.).*?(?:<\|call\|>|\Z)                        # gpt-oss
+  | \{"name":[ ]*"[^"\n]*",[ ]*"parameters":[^\n]*                                         # Llama
   | ^(?:Thought|Action(?:[ ]Input)?|Observation):[^\n]* | ^Final[ ]Answer:                # ReAct
 """
+_MESSAGE_HEADER = r"<\|start\|>\w* | <\|channel\|>\w*"  # gpt-oss names its role and its channel in plain words.
 # A fence may open in a list, a quotation or at the end of a line. Only a line of nothing else closes it.
 _FENCE = r"""
     (?:^[ \t>]*(?:(?:[-*+]|\d+[.)])[ \t]+)?|(?<!`)(?=`{3,}[\w+-]*$))(?P<fence>`{3,}(?=[^`\n]*$)|~{3,})(?P<info>[^\n]*)
@@ -57,7 +61,7 @@ def _compiled(*parts: str) -> re.Pattern[str]:
 THINKING = _compiled(_THINKING)
 TOOL_CALL = _compiled(_TOOL_CALL)
 _CODE = _compiled(_FENCE, _OTHER_CODE)
-_ALL_BUT_THINKING = _compiled(_TOOL_CALL, _FENCE, _OTHER_CODE, _JSON, _ADDRESS)
+_ALL_BUT_THINKING = _compiled(_TOOL_CALL, _MESSAGE_HEADER, _FENCE, _OTHER_CODE, _JSON, _ADDRESS)
 _ALL = _compiled(_THINKING, _ALL_BUT_THINKING.pattern)
 _BRACE = re.compile(r"\{")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.?)*"?|\S')
@@ -84,8 +88,9 @@ def split_thinking(text: str) -> tuple[str | None, str | None]:
     for start, end in THINKING_MARKS.items():
         if start in text or end in text:  # A template may have opened the block.
             thought, is_closed, answer = text.partition(end)
+            answer = answer.removeprefix(FINAL_CHANNEL)
             return thought.rpartition(start)[2].strip(), answer.strip() if is_closed else None
-    return None, text
+    return None, text.removeprefix(FINAL_CHANNEL)
 
 
 def past_thinking(prompt: str, template: str) -> str:
@@ -93,8 +98,7 @@ def past_thinking(prompt: str, template: str) -> str:
     for start, end in THINKING_MARKS.items():
         if prompt.rstrip().endswith(start):
             return f"\n{end}\n\n"
-    final_channel = THINKING_MARKS["<|channel|>analysis<|message|>"]
-    return final_channel if "<|channel|>" in template and not prompt.endswith(final_channel) else ""
+    return FINAL_CHANNEL if "<|channel|>" in template and not prompt.endswith(FINAL_CHANNEL) else ""
 
 
 def continues_in_code(text: str) -> bool:

@@ -6,6 +6,7 @@ caches and hooks all run for real.
 
 import torch
 
+from langfir.activations.layers import find_blocks
 from support.tiny import tiny_tokenizer
 
 TEMPLATE = (
@@ -23,14 +24,20 @@ def chat_tokenizer():
 class Script:
     """A logits processor. `answers` maps some text of each prompt to its plain answer, and then to steered ones.
 
-    Of those that go on from the answer so far, it follows the first, or while it is steered, the second.
+    Of those that go on from the answer so far, it follows the first, or while it is steered, the second. An answer
+    starts after "<|assistant|>", or with another template than `TEMPLATE`, after `prompt_length` tokens.
     """
 
-    def __init__(self, model, tokenizer, answers):
+    def __init__(self, model, tokenizer, answers, prompt_length=None):
         self.tokenizer = tokenizer
-        self.answers = {key: [tokenizer.encode(text) + [0] for text in texts] for key, texts in answers.items()}
+        self.prompt_length = prompt_length
+        self.end = tokenizer.eos_token_id
+        self.answers = {
+            key: [[*tokenizer.encode(text, add_special_tokens=False), self.end] for text in texts]
+            for key, texts in answers.items()
+        }
         self.steered_after = []  # the answer so far, at each step that was steered
-        block = model.model.layers[-1]
+        block = find_blocks(model)[-1]
         forward = block.forward
 
         def plain_forward(*args, **kwargs):  # It lies under any hook of ours.
@@ -45,14 +52,15 @@ class Script:
 
     def __call__(self, input_ids, scores):
         forced = torch.full_like(scores, -1e9)
+        assistant = self.tokenizer.convert_tokens_to_ids("<|assistant|>")
         for row, ids in enumerate(input_ids.tolist()):
-            start = len(ids) - ids[::-1].index(self.tokenizer.convert_tokens_to_ids("<|assistant|>"))
+            start = self.prompt_length or len(ids) - ids[::-1].index(assistant)
             prompt, written = self.tokenizer.decode(ids[:start]), ids[start:]
             scripts = next(scripts for key, scripts in self.answers.items() if key in prompt)
             fitting = [script[len(written)] for script in scripts if script[: len(written)] == written != script]
             if self._is_steered[row]:
                 self.steered_after.append(self.tokenizer.decode(written))
-            choices = list(dict.fromkeys(fitting)) or [0]
+            choices = list(dict.fromkeys(fitting)) or [self.end]
             forced[row, choices[min(self._is_steered[row], len(choices) - 1)]] = 0
             forced[row, choices[-1]] = forced[row, choices[-1]].clamp(min=-50)  # If the first is banned.
         return forced

@@ -1,7 +1,7 @@
 import pytest
 
 from langfir.checking import load_identifier
-from langfir.checking.contents import holds_gold, keeps_code, keeps_copies, keeps_tool_calls
+from langfir.checking.contents import holds_gold, keeps_code, keeps_copies, keeps_tool_calls, tool_calls
 
 
 @pytest.mark.parametrize(
@@ -40,6 +40,34 @@ CALL = '<tool_call>{"name": "track", "arguments": {"id": "A-1"}}</tool_call>'
 )
 def test_tool_calls_are_the_unsteered_ones_and_parse(text, unsteered, expected):
     assert keeps_tool_calls(text, unsteered) is expected
+
+
+TRACK = {"name": "track", "arguments": {"id": "A-1"}}
+PING = {"name": "ping", "arguments": {}}
+
+
+@pytest.mark.parametrize(
+    ("text", "calls"),
+    [
+        ('<|python_tag|>{"name": "track", "parameters": {"id": "A-1"}}', [TRACK]),
+        ('functools[{"name": "track", "arguments": {"id": "A-1"}}, {"name": "ping", "arguments": {}}]', [TRACK, PING]),
+        ('Moment.[TOOL_CALLS]track[ARGS]{"id": "A-1"}[TOOL_CALLS]ping[CALL_ID]a1b2c3d4e[ARGS]{}', [TRACK, PING]),
+        ('[TOOL_CALLS][{"name": "track", "arguments": {"id": "A-1"}, "id": "a1b2c3d4e"}]', [TRACK]),
+        ('[TOOL_CALLS]track[ARGS]{"id": "A', [None]),
+        ('to=functions.track<|channel|>commentary json<|message|>{"id": "A-1"}', [TRACK]),
+        ("<tool_call>\n<function=ping>\n</function>\n</tool_call>", [PING]),
+        ("<tool_call>\n<function=track>\n<parameter=id>\nA-1\n</function>\n</tool_call>", [None]),
+        ('<|tool_call>call:track{id:<|"|>A-1<|"|>}<tool_call|><|tool_call>call:ping{}<tool_call|>', [TRACK, PING]),
+        (
+            '<|tool_call>call:f{a:[1,true],b:{c:<|"|>"x",y:z<|"|>}}<tool_call|>',
+            [{"name": "f", "arguments": {"a": [1, True], "b": {"c": '"x",y:z'}}}],
+        ),
+        ('<|tool_call>call:track{id:<|"|>A-', [None]),
+        ("Set to=functions.track in the header.", []),
+    ],
+)
+def test_calls_are_read_in_each_familys_syntax(text, calls):
+    assert tool_calls(text) == calls
 
 
 PYTHON = "```python\nraise SystemExit\n```"

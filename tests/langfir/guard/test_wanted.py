@@ -131,6 +131,21 @@ def test_a_rendered_chat_gives_the_users_turns_without_a_tools_result(tokenizer)
     assert (chat.user_turns, chat.begun) == (["the old mill", "a river stood"], "")
 
 
+def test_a_turn_is_found_after_any_mark():
+    """Without a system prompt, "s>" stands before every turn of Mistral's."""
+    tokenizer = chat_tokenizer()
+    tokenizer.chat_template = (
+        "<s>{% for m in messages %}"
+        "{{ {'system': '[SYS]%s[/SYS]', 'user': '[INST]%s[/INST]', 'assistant': '%s</s>'}[m.role] % m.content }}"
+        "{% endfor %}"
+    )
+    assert read_chat(tokenizer, "<s>[SYS]Be brief.[/SYS][INST]Warum?[/INST]") == (
+        "<s>[SYS]Be brief.[/SYS]",
+        ["Warum?"],
+        "",
+    )
+
+
 @pytest.mark.parametrize("result", [f"<tool_response>{ENGLISH}</tool_response>", ENGLISH])
 def test_a_tools_result_in_the_users_role_is_not_the_users(result):
     turns = [("user", "Wo ist mein Paket?"), ("assistant", "<tool_call>{}</tool_call>"), ("user", result)]

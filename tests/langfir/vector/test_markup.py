@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from transformers import LogitsProcessor
 
 import langfir
-from langfir.vector.markup import continues_in_code
+from langfir.vector.markup import continues_in_code, without_markup
 from support.tiny import tiny_backbone, tiny_clamp, tiny_vector, with_lora
 
 
@@ -36,6 +36,20 @@ def test_only_code_and_keys_are_marked(text, code):
 def test_every_key_of_any_object_is_code_and_no_value_is(content):
     code = written_as_code(json.dumps(content, indent=1) + " xyz, xyz")
     assert [letter for letter in code if letter.isalpha()] == list("".join(content))
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        '<|tool_call|>[{"name": "f", "arguments": {}}]<|/tool_call|>',
+        "<|python_tag|>search(the parcel)<|eom_id|>",
+        "[TOOL_CALLS]f[ARGS]{}</s>",
+        "<|channel|>analysis to=python code<|message|>the code<|call|>",
+        "<|end|><|start|>assistant<|channel|>analysis<|message|>Once more.<|end|><|start|>assistant<|channel|>final",
+    ],
+)
+def test_the_prose_around_a_familys_markup_is_kept(markup):
+    assert without_markup(f"<|channel|>commentary<|message|>Moment.{markup} Fertig.").split() == ["Moment.", "Fertig."]
 
 
 class Dictate(LogitsProcessor):
