@@ -14,7 +14,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import context_length
 from acros_common.models.tokenizing import PART_CHARS, PLACEHOLDER
-from langfir.vector.chats import as_messages, encode_chat
+from langfir.vector.chats import as_messages, check_tokenizer, encode_chat
 from langfir.vector.markup import past_thinking
 
 NO_THINKING = {"enable_thinking": False}
@@ -39,6 +39,7 @@ def conversations(
     most_turns: int = MOST_TURNS,
 ) -> Iterator[Conversation]:
     """Yield `sentences` in order, as short conversations. A long sentence is cut, and an odd last one is left out."""
+    check_tokenizer(tokenizer)
     budget = min(CONVERSATION_TOKENS, (context_length(model) or 2 * CONVERSATION_TOKENS) // 2)
     turns: list[str] = []
     used = 0

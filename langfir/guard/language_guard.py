@@ -30,6 +30,7 @@ from langfir.clamp.discovery import as_vector, check_enough, clamped_layers, var
 from langfir.clamp.family import ClampFamily, discover_family
 from langfir.guard.rewriting import Guarding
 from langfir.vector import SteeringVector
+from langfir.vector.chats import check_tokenizer
 from langfir.vector.steering import SteeringOptions, applied, check_fits
 from storage_acros import CARD, Kind, check_version, writing_folder
 
@@ -194,6 +195,7 @@ def discover_guard(
         >>> guard.save_pretrained("guard")
     """
     require_head(model)
+    check_tokenizer(tokenizer)
     if not tokenizer.chat_template:
         raise ValueError("a guard is for a chat model, and this tokenizer has no chat template; use `discover`")
     texts = guard_sentences(languages, sentences)

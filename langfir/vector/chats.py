@@ -35,6 +35,15 @@ def answer_is_begun(messages: Sequence[JsonObject]) -> bool:
     return bool(messages[-1]["role"] == "assistant")
 
 
+def check_tokenizer(tokenizer: PreTrainedTokenizerBase) -> None:
+    """Raise a ValueError for the tokenizer that `AutoTokenizer` gives Mistral's models if mistral-common is there."""
+    if type(tokenizer).__name__ == "MistralCommonBackend":
+        raise ValueError(
+            "mistral-common's tokenizer has no chat template and no offsets; take the one that acros.load_model "
+            "returns, or pass mistral_format=False to AutoTokenizer"
+        )
+
+
 def encode_chat(
     tokenizer: PreTrainedTokenizerBase, messages: list[JsonObject], template_kwargs: JsonObject
 ) -> list[int]:
@@ -45,6 +54,7 @@ def encode_chat(
     Raises:
         ValueError: If the template refuses or leaves out a message, a tool call, or the `tools` in `template_kwargs`.
     """
+    check_tokenizer(tokenizer)
     if not tokenizer.chat_template and "chat_template" not in template_kwargs:
         raise ValueError("this tokenizer has no chat template; use an instruction-tuned model, or a plain prompt")
     messages = standard_messages(messages)

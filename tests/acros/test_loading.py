@@ -8,9 +8,10 @@ from torch.testing import assert_close
 from transformers import AutoModelForCausalLM, T5Config
 
 import acros
+import langfir
 from langfir.activations.layers import tokenizer_of
 from support.chat_families import tiny_chat_model
-from support.tiny import random_ids, tiny_tokenizer, with_open_gate
+from support.tiny import random_ids, sentences, tiny_tokenizer, with_open_gate
 
 IDS = random_ids(1, 6)
 
@@ -55,6 +56,23 @@ def test_mistrals_tokenizer_is_the_same_where_mistral_common_is_installed(tmp_pa
     for tokenizer in tokenizers_in(tmp_path):
         assert tokenizer.chat_template == saved.chat_template
         assert tokenizer("the mill", return_offsets_mapping=True) == saved("the mill", return_offsets_mapping=True)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        langfir.discover_guard,
+        lambda *pair: langfir.discover(*pair, sentences("de"), "de", method="clamp"),
+        lambda *pair: langfir.complete(*pair, ["Warum?"], chat=True),
+    ],
+    ids=["guard", "clamp", "chat"],
+)
+def test_mistral_commons_tokenizer_is_refused_with_the_remedy(job):
+    model, tokenizer = tiny_chat_model("mistral")
+    tokenizer.chat_template = None
+    tokenizer.__class__ = type("MistralCommonBackend", (type(tokenizer),), {})
+    with pytest.raises(ValueError, match="mistral_format=False"):
+        job(model, tokenizer)
 
 
 def test_a_template_in_the_processors_file_is_found(tmp_path):
