@@ -58,12 +58,12 @@ class Saved(NamedTuple):
 
 @pytest.fixture(scope="module", params=CHAT_FAMILIES)
 def saved(request, tmp_path_factory):
-    return save(request.param, tmp_path_factory)
+    return save(request.param, tmp_path_factory.getbasetemp() / "families")
 
 
 @functools.cache  # pytest would set a family up again for each test that takes only some of them.
-def save(name, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("families") / name
+def save(name, root):
+    folder = root / name / "model"
     for part in tiny_chat_model(name):
         part.save_pretrained(folder)
     model, tokenizer = acros.load_model(folder)
