@@ -1,4 +1,4 @@
-"""Name a backbone in a checkpoint that leaves it out, and check that the one which is found there is the same.
+"""Load a backbone, name it in a checkpoint that leaves it out, and check that the one found there is the same.
 
 This file travels with every checkpoint, so it needs only torch and what comes with Transformers.
 """

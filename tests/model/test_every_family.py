@@ -1,6 +1,6 @@
 """Each causal family of Transformers equals its backbone at gate 0, or is refused by name.
 
-`python tests/model/test_every_family.py`, with `tests` on the path, writes docs/backbones.md from these checks.
+`python tests/model/test_every_family.py`, with `tests` on the path, writes the last section of docs/backbones.md.
 """
 
 import re
@@ -21,6 +21,7 @@ from support.paths import ROOT
 from support.tiny import random_ids, with_open_gate
 
 PAGE = ROOT / "docs/backbones.md"
+HEADING = "## Backbones for ACROS"
 QUICK = ("llama", "falcon_h1", "qwen3_moe", "lfm2", "bloom", "mamba")
 IDS = random_ids(2, 6) + 2
 WORKS = "Works"
@@ -93,7 +94,7 @@ def check_reloading(model):
 
 
 def documented():
-    sections = re.findall(r"^## (.*?) \(\d+\)\n\n(.*?)(?=^## |\Z)", PAGE.read_text(encoding="utf-8"), re.M | re.S)
+    sections = re.findall(r"^### (.*?) \(\d+\)\n\n(.*?)(?=^### |\Z)", PAGE.read_text(encoding="utf-8"), re.M | re.S)
     return {family: outcome for outcome, names in sections for family in re.findall(r"`(.*?)`", names)}
 
 
@@ -113,14 +114,15 @@ def write_page():
     for family in ALL_FAMILIES:
         by_outcome[outcome_of(family)].append(f"`{family}`")
     lines = [
-        "# Which backbones work",
-        f"`tests/model/test_every_family.py` writes this page, from tiny random models of the {len(ALL_FAMILIES)} "
+        PAGE.read_text(encoding="utf-8").partition(HEADING)[0] + HEADING,
+        f"`tests/model/test_every_family.py` writes this section, from tiny random models of the {len(ALL_FAMILIES)} "
         f"causal families of\nTransformers {transformers.__version__}. A family works if, at gate 0, it has its "
         "backbone's logits, loss, other outputs and cached\ngeneration, and if it reloads whole. "
-        "[A few](model.md#which-backbones) have been run with their real weights.",
+        "[A few](model.md#which-backbones) have been run with their real weights.\n"
+        "`mistral3` and `qwen3_vl` have no causal class, and work too.",
     ]
     for outcome in sorted(by_outcome, key=lambda outcome: ("WRN".index(outcome[0]), outcome)):
-        lines += [f"## {outcome} ({len(by_outcome[outcome])})", textwrap.fill(", ".join(by_outcome[outcome]), 120)]
+        lines += [f"### {outcome} ({len(by_outcome[outcome])})", textwrap.fill(", ".join(by_outcome[outcome]), 120)]
     PAGE.write_text("\n\n".join(lines) + "\n", encoding="utf-8")
 
 
