@@ -117,3 +117,11 @@ def flores(tmp_path_factory):
 def any_vector_will_do(monkeypatch):
     """A random model writes no language, so discovery's search would refuse its best vector."""
     monkeypatch.setattr("langfir.discovery.search.WEAK_SCORE", float("-inf"))
+
+
+@pytest.fixture
+def any_export_will_do(monkeypatch):
+    """An export of a few examples, judged on a few tokens, for tests of what it writes and not of how well it fits."""
+    monkeypatch.setattr("langfir.serving.fidelity.ANSWER_TOKENS", 4)
+    monkeypatch.setattr("langfir.serving.fidelity.POOR_FIT", float("-inf"))
+    monkeypatch.setattr("langfir.serving.fitting.UP_RATE", 0.1)  # So that two steps change the answers.

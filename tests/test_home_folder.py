@@ -7,10 +7,9 @@ import pytest
 from acros import AcrosForCausalLM, load_model
 from acros_common.language_id import LanguageIdentifier
 from acros_common.results import Result
-from langfir import SteeringVector, load_sae, train_sae
-from langfir.serving.exporting import check_export
+from langfir import SteeringVector, export_lora, load_sae, train_sae
 from langfir.serving.gguf_files import export_gguf
-from support.tiny import sentences, tiny_backbone, tiny_vector
+from support.tiny import sentences, tiny_backbone, tiny_tokenizer, tiny_vector
 
 
 @pytest.fixture
@@ -28,7 +27,7 @@ def test_vectors_and_results(home):
     assert tiny_vector().save_pretrained("~/vectors") == home / "vectors" / "de.safetensors"
     assert SteeringVector.from_pretrained("~/vectors").language == "de"
     with pytest.raises(FileExistsError):
-        check_export(tiny_vector(), "~/vectors")
+        export_lora(tiny_backbone(), tiny_tokenizer(), tiny_vector(), "~/vectors")
     export_gguf(SteeringVector(tiny_vector().direction, 1, 1.0, "de"), "~/de.gguf")
     assert (home / "de.gguf").is_file()
     Result("task", {}, []).save("~/result.json")

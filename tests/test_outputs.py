@@ -31,7 +31,7 @@ from support.judges import write_encoder
 from support.saes import axis_sae
 from support.tiny import TURNS, tiny_acros, tiny_backbone, tiny_tokenizer, tiny_vector
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("any_export_will_do")]
 
 GERMAN = "--data {table} --text_column de"
 SMALL = "--model {plain} --data {flores} --languages de --tune_on de --language_id {judge} --output_dir out"
@@ -50,8 +50,8 @@ WRITERS = [
     "langfir guard --model {plain} --languages de --output_dir out --overwrite",
     "langfir train-sae --model {plain} --width 32 --steps 1 --max_tokens 99 --output_dir out --overwrite " + GERMAN,
     "langfir export --vectors {vectors} --format gguf --output out/de.gguf",
-    "langfir export --vectors {vectors} --model {plain} --format lora --output out",
-    "langfir export --vectors {vectors} --model {plain} --format merged --output out",
+    "langfir export --vectors {vectors} --model {plain} --format lora --examples 8 --output out",
+    "langfir export --vectors {vectors} --model {plain} --format merged --examples 8 --output out",
     "langfir check --vectors {vectors} --model {plain} --limit 1 --max_new_tokens 1 --language_id {judge} "
     "--similarity_model {encoder} --output out/check.json",
     "langfir benchmark --methods diffmean --save_vectors " + SMALL,
@@ -254,7 +254,7 @@ def test_a_push_sends_the_run_alone_and_no_path(flags, inputs, hub, tmp_path, ca
 def test_an_export_names_no_path(inputs, tmp_path):
     model, tokenizer = acros.load_model(str(inputs["plain"]))
     for export in (langfir.export_lora, langfir.export_merged):
-        export(model, tokenizer, tiny_vector(), tmp_path / export.__name__, progress=False)
+        export(model, tokenizer, tiny_vector(), tmp_path / export.__name__, examples=8)
     path = os.fsencode(inputs["plain"].parent)
     assert [name for name, file in files_under(tmp_path).items() if path in file.read_bytes()] == []
 

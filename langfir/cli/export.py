@@ -19,6 +19,7 @@ from langfir.cli.vectors import AUTO, CHAT_TEMPLATE_KWARGS, OWN_MODEL, STRENGTH,
 from langfir.serving import export_lora, export_merged, export_ollama
 from langfir.serving.distillation import EXAMPLES, RANK
 from langfir.serving.gguf_files import export_gguf
+from langfir.serving.ollama import NO_TOOLS
 from storage_acros import NEW_FOLDER, check_folder
 
 VECTORS, LANGUAGE = VECTOR_FLAGS
@@ -101,7 +102,10 @@ def _export_weights(vector: LanguageGuard | SteeringVector | None, flags: argpar
     export = {"lora": export_lora, "merged": export_merged, "ollama": export_ollama}[flags.format]
     print(f"{export(model, tokenizer, vector, folder, chats, **options)}\nsaved to {folder}")
     if flags.format == "ollama":
-        print(f"next: {shlex.join(['ollama', 'create', 'my-model', '--file', str(Path(folder, 'Modelfile'))])}")
+        modelfile = Path(folder, "Modelfile").expanduser()
+        if NO_TOOLS in modelfile.read_text(encoding="utf-8"):
+            print(NO_TOOLS.removeprefix("# "))
+        print(f"next: ollama create my-model --file {shlex.quote(str(modelfile))}")
 
 
 def _language(vector: LanguageGuard | SteeringVector | None, flags: argparse.Namespace) -> str:

@@ -1,7 +1,7 @@
 """From a guard or a vector to an adapter that is known to follow it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -64,7 +64,9 @@ def distil(
     Args:
         can_hold: whether the format that is to be written has a place for a change of that outlet.
     """
-    _check_model(model, vector, recipe)
+    if recipe.same_model:
+        vector = _renamed(vector, name_of(model))
+    _check_model(model, vector, recipe.rank)
     is_guard = bool(tokenizer.chat_template) if recipe.guard is None else recipe.guard
     if not tokenizer.chat_template and (is_guard or isinstance(vector, LanguageGuard)):
         raise ValueError("a guard is for a chat model, and this tokenizer has no chat template; export a vector")
@@ -97,17 +99,23 @@ def distil(
     return Adapter(factors, teacher, fidelity)
 
 
-def _check_model(model: PreTrainedModel, vector: LanguageGuard | SteeringVector, recipe: Recipe) -> None:
+def _renamed(vector: LanguageGuard | SteeringVector, name: str | None) -> LanguageGuard | SteeringVector:
+    if isinstance(vector, LanguageGuard):
+        return replace(vector, identity=vector.identity | {"base_model": name})
+    return replace(vector, base_model=name)
+
+
+def _check_model(model: PreTrainedModel, vector: LanguageGuard | SteeringVector, rank: int) -> None:
     require_head(model)
     if getattr(model, "peft_config", None):
         raise ValueError("this model has an adapter already; merge it first, with merge_and_unload()")
     if any("_orig_mod" in name for name, _ in model.named_modules()):
         raise ValueError("torch.compile has renamed this model's modules; export the model before you compile it")
-    if not 1 <= recipe.rank <= width_of(model):
-        raise ValueError(f"rank={recipe.rank}; use 1 to {width_of(model)}")
+    if not 1 <= rank <= width_of(model):
+        raise ValueError(f"rank={rank}; use 1 to {width_of(model)}")
     own = vector.vector("en") if isinstance(vector, LanguageGuard) else vector
     model_type = model.config.get_text_config().model_type
-    if own.model_type not in (None, model_type) or not (recipe.same_model or has_name(model, own.base_model)):
+    if own.model_type not in (None, model_type) or not has_name(model, own.base_model):
         raise ValueError(
             f"this was made for {own.base_model or own.model_type}, not {name_of(model) or model_type}; make a new "
             "one. For a renamed copy of that model, pass --same_model, or in Python same_model=True"

@@ -5,17 +5,17 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import snapshot_download, try_to_load_from_cache
 from safetensors.torch import save_file
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.cards import render_card
 from acros_common.extras import require
-from acros_common.hub import hub_options
+from acros_common.hub import hub_options, is_hub_id
 from acros_common.json_types import JsonObject
 from acros_common.languages import variety_name
-from acros_common.models.generation import end_tokens
 from hub_acros import public_settings
+from langfir.activations.identity import revision_of
 from langfir.checking.chat_files import Source
 from langfir.guard.language_guard import LanguageGuard
 from langfir.serving.distillation import EXAMPLES, RANK, Adapter, Recipe, distil
@@ -133,9 +133,9 @@ def export_ollama(
     check_folder(folder, NEW_FOLDER)
     recipe = Recipe(**options)
     base = GgufModel(gguf_model, model)
-    text = modelfile(tokenizer, GGUF_MODEL, recipe.chat_template_kwargs or {}, end_tokens(model, tokenizer))
+    text = modelfile(model, tokenizer, base, GGUF_MODEL, recipe.chat_template_kwargs or {})
     adapter = distil(model, tokenizer, vector, prompts, recipe, base.holds)
-    save_ollama(adapter, folder, base, text)
+    save_ollama(adapter, folder, base, text, recipe.progress)
     return adapter.fidelity
 
 
@@ -163,18 +163,19 @@ def save_lora(adapter: Adapter, folder: str | os.PathLike[str], base: GgufModel 
         _write_card(scratch, "peft", adapter)
 
 
-def save_ollama(adapter: Adapter, folder: str | os.PathLike[str], base: GgufModel, modelfile_text: str) -> None:
+def save_ollama(adapter: Adapter, folder: str | os.PathLike[str], base: GgufModel, modelfile_text: str, progress: bool = True) -> None:
     """Write `base` with `adapter` merged into it, beside its Modelfile."""
     with writing_folder(folder, NEW_FOLDER) as scratch:
-        base.write_merged(adapter.factors, scratch / GGUF_MODEL)
+        base.write_merged(adapter.factors, scratch / GGUF_MODEL, progress)
         (scratch / "Modelfile").write_text(modelfile_text, encoding="utf-8")
         _write_card(scratch, "gguf", adapter)
 
 
 def _side_files(model: PreTrainedModel) -> list[Path]:
     source = model.config.name_or_path
-    if commit := getattr(model.config, "_commit_hash", None):
-        source = snapshot_download(source, revision=commit, allow_patterns=list(SIDE_FILES), **hub_options(source))
+    if is_hub_id(source) and isinstance(try_to_load_from_cache(source, "config.json"), str):
+        options = hub_options(source, revision=revision_of(model))
+        source = snapshot_download(source, allow_patterns=list(SIDE_FILES), **options)
     return [file for pattern in SIDE_FILES for file in Path(source).glob(pattern) if file.is_file()] if source else []
 
 

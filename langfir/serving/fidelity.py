@@ -120,7 +120,7 @@ def _distance(model: PreTrainedModel, lessons: Sequence[Lesson]) -> tuple[float,
     """Return the mean KL divergence from the lessons' distributions, and how often the likeliest token is theirs."""
     kls, agreements = [], []
     for lesson in lessons:
-        reached = log_probabilities(model, lesson)
+        (reached,) = log_probabilities(model, [lesson])
         kls += divergences(lesson.tokens, lesson.probabilities, reached).tolist()
         agreements += (reached.argmax(-1).cpu() == lesson.tokens[:, 0]).tolist()
     return sum(kls) / len(kls), sum(agreements) / len(agreements)

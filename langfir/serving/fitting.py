@@ -4,19 +4,20 @@ Shapes: T answer tokens, K likeliest tokens, V vocabulary, F a map's input width
 """
 
 import itertools
-import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 from transformers import PreTrainedModel, get_linear_schedule_with_warmup
 
+from acros_common.models.batching import pad, similar_lengths
 from langfir.serving.lora import Factors, Outlet, adapted
 from langfir.serving.teaching import Lesson
 
 LESSONS_A_STEP = 4
+POOL = 64  # lessons, which are sorted by length to spare padding
 WARM_UP = 0.1  # of the steps
 # Adam moves each weight by about its rate, and models' scales differ by orders of magnitude. So these are relative.
 UP_RATE = 2e-3  # of the length of a row of the outlet's weight
@@ -43,14 +44,14 @@ def fit_adapter(
         groups.append({"params": [up], "lr": UP_RATE * weight.norm().item() / width**0.5})
     matrices = [matrix for factors in adapter for matrix in (factors.down, factors.up)]
     optimizer = torch.optim.Adam(groups, betas=(0.9, 0.95))
-    steps = math.ceil(count / LESSONS_A_STEP)
-    schedule = get_linear_schedule_with_warmup(optimizer, int(WARM_UP * steps), steps)
+    batches = list(_batches(lessons, count))
+    schedule = get_linear_schedule_with_warmup(optimizer, int(WARM_UP * len(batches)), len(batches))
 
-    order = itertools.cycle(random.Random(0).sample(lessons, len(lessons)))
     with adapted(model, adapter):
-        for _ in tqdm(range(steps), "training", unit="step", disable=not progress, leave=False):
-            for lesson in itertools.islice(order, LESSONS_A_STEP):  # One at a time, since chats differ much in length.
-                _loss(lesson, log_probabilities(model, lesson)).backward(inputs=matrices)
+        for batch in tqdm(batches, "training", unit="step", disable=not progress, leave=False):
+            for indices in similar_lengths([lesson.ids for lesson in batch]):  # Long chats go one at a time.
+                part = [batch[index] for index in indices]
+                torch.stack(list(map(_loss, part, log_probabilities(model, part)))).sum().backward(inputs=matrices)
             torch.nn.utils.clip_grad_norm_(matrices, 1.0)
             optimizer.step()
             schedule.step()
@@ -58,12 +59,25 @@ def fit_adapter(
     return [Factors(outlet, down.detach(), up.detach()) for outlet, down, up in adapter]
 
 
-def log_probabilities(model: PreTrainedModel, lesson: Lesson) -> Tensor:
-    """Return the model's distribution for each token of the lesson's answer: (T,V)."""
-    answer = lesson.answer.tokens
-    ids = torch.tensor([lesson.prompt + answer[:-1]], device=model.device)
-    logits = model(ids, use_cache=False, logits_to_keep=len(answer)).logits
-    return logits[0, -len(answer) :].float().log_softmax(-1)
+def _batches(lessons: Sequence[Lesson], count: int) -> Iterator[Sequence[Lesson]]:
+    """Yield `count` lessons in a random order, in batches of about one length."""
+    chooser = random.Random(0)
+    order = itertools.islice(itertools.cycle(chooser.sample(lessons, len(lessons))), count)
+    while pool := sorted(itertools.islice(order, POOL), key=lambda lesson: len(lesson.prompt)):
+        batches = [pool[start : start + LESSONS_A_STEP] for start in range(0, len(pool), LESSONS_A_STEP)]
+        yield from chooser.sample(batches, len(batches))
+
+
+def log_probabilities(model: PreTrainedModel, lessons: Sequence[Lesson]) -> list[Tensor]:
+    """Return the model's distribution for each token of each lesson's answer: (T,V) each."""
+    inputs = pad([lesson.ids for lesson in lessons], model.device)
+    first = min(len(lesson.prompt) for lesson in lessons) - 1
+    kept = inputs["input_ids"].shape[1] - first
+    logits = model(**inputs, use_cache=False, logits_to_keep=kept).logits[:, -kept:]
+    return [
+        row[len(lesson.prompt) - 1 - first : len(lesson.ids) - first].float().log_softmax(-1)
+        for row, lesson in zip(logits, lessons, strict=True)
+    ]
 
 
 def divergences(tokens: Tensor, wanted: Tensor, reached: Tensor) -> Tensor:

@@ -10,7 +10,6 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import TYPE_CHECKING
 
 import numpy as np
-from accelerate.utils import align_module_device
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 from transformers import PreTrainedModel
@@ -18,7 +17,7 @@ from transformers.pytorch_utils import Conv1D
 
 from acros_common.extras import require
 from langfir.activations.layers import find_blocks
-from langfir.serving.lora import Factors, Outlet
+from langfir.serving.lora import Factors, Outlet, weight_of
 from langfir.vector.steering_vector import SteeringVector
 from storage_acros import Kind, writing_file
 
@@ -87,8 +86,8 @@ class GgufModel:
 
     def __init__(self, path: str | os.PathLike[str], model: PreTrainedModel) -> None:
         self.gguf = require("gguf", "gguf")
-        self.path = path
-        if not Path(path).is_file():
+        self.path = path = Path(path).expanduser()
+        if not path.is_file():
             raise FileNotFoundError(f"{path} is no file; {OWN_FILE}")
         try:
             self.reader = self.gguf.GGUFReader(path)
@@ -168,9 +167,7 @@ class GgufModel:
 
     def _find(self, layer: int, module: nn.Module) -> str | None:
         """Return the name of the tensor that is the weight of `module`, if there is one."""
-        with align_module_device(module):
-            weight = module.get_parameter("weight").detach()
-        weight = weight.T if isinstance(module, Conv1D) else weight
+        weight = weight_of(module)
         return next((tensor.name for tensor in self._outlet_tensors(layer) if self._equals(tensor, weight)), None)
 
     def _equals(self, tensor: "ReaderTensor", weight: Tensor) -> bool:
@@ -185,7 +182,7 @@ class GgufModel:
                 f"the gguf package cannot read the {tensor.tensor_type.name} tensors of {self.path}; "
                 "give a file of another quantisation, such as Q8_0"
             ) from error
-        wanted = weight[rows].float().cpu().numpy()
+        wanted = weight[rows].numpy()
         bits = 8 * tensor.n_bytes / tensor.n_elements
         tolerance = min(WEIGHT_ROUNDING + 5 / 2**bits, MOST_ERROR)  # The usual error is 2 / 2**bits.
         return bool(np.linalg.norm(stored - wanted) <= tolerance * np.linalg.norm(wanted))
@@ -209,9 +206,7 @@ class GgufModel:
         return tensor_type
 
     def _quantised(self, factors: Factors, tensor_type: "GGMLQuantizationType") -> np.ndarray:
-        weight = factors.merged_weight().detach().float().cpu()
-        weight = weight.T if factors.outlet.is_transposed else weight
-        return self.gguf.quantize(weight.contiguous().numpy(), tensor_type)
+        return self.gguf.quantize(factors.merged_weight().contiguous().numpy(), tensor_type)
 
     def _header(self, types: Mapping[str, "GGMLQuantizationType"]) -> bytes:
         """Return the file's metadata and its index of tensors, in which some have new `types`."""

@@ -37,19 +37,21 @@ class Outlet(NamedTuple):
 
     @property
     def weight(self) -> Tensor:
-        """Its weight (D,F), in float32 on the CPU, even if it is offloaded or quantised."""
-        if not self.module.get_parameter("weight").is_floating_point():
-            return self._map_of_identity()
-        with align_module_device(self.module, "cpu"):
-            weight = self.module.get_parameter("weight").detach().float()
-        return weight.T if self.is_transposed else weight
+        """See `weight_of`."""
+        return weight_of(self.module)
 
-    @torch.no_grad()
-    def _map_of_identity(self) -> Tensor:
-        """Each quantiser packs its weights in its own way, but all can multiply."""
-        assert isinstance(self.module, nn.Linear)
-        identity = torch.eye(self.module.in_features, device=self.module.weight.device)
-        return (self.module(identity) - self.module(torch.zeros_like(identity[:1]))).T.float().cpu()
+
+@torch.no_grad()
+def weight_of(module: nn.Module) -> Tensor:
+    """Return a linear map's weight (D,F), in float32 on the CPU, even if it is offloaded or quantised."""
+    with align_module_device(module):
+        weight = module.get_parameter("weight")
+        if isinstance(module, Conv1D):
+            weight = weight.T
+        elif isinstance(module, nn.Linear) and weight.element_size() < 2:  # Each quantiser packs it in its own way.
+            identity = torch.eye(module.in_features, device=weight.device)
+            weight = (module(identity) - module(torch.zeros_like(identity[:1]))).T
+        return weight.detach().float().cpu()
 
 
 @torch.no_grad()

@@ -17,8 +17,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import context_length, similar_lengths
-from acros_common.models.generation import generate_rows
-from acros_common.models.tokenizing import decode_continuation, encode_texts
+from acros_common.models.generation import end_tokens, generate_rows
+from acros_common.models.tokenizing import encode_texts
 from langfir.checking.chat_files import Chat
 from langfir.checking.judging import judge, last_user_turn
 from langfir.clamp.contrast import EMBEDDED_LANGUAGES
@@ -27,7 +27,7 @@ from langfir.guard.language_guard import LanguageGuard
 from langfir.guard.rewriting import Report
 from langfir.serving.practice_chats import practice_chats, practice_prompts
 from langfir.vector import SteeringVector
-from langfir.vector.chats import encode_chat
+from langfir.vector.chats import decode_answer, encode_chat
 from langfir.vector.generation import Completion, generate_with_reports
 
 ANSWER_TOKENS = 16  # By then the language is settled, and a tool call has its name.
@@ -45,6 +45,11 @@ class Lesson(NamedTuple):
     answer: Completion
     tokens: Tensor  # (T,K), the likeliest first
     probabilities: Tensor  # (T,K)
+
+    @property
+    def ids(self) -> list[int]:
+        """The tokens that the answer is predicted from."""
+        return self.prompt + self.answer.tokens[:-1]
 
 
 @dataclass(frozen=True)
@@ -138,7 +143,7 @@ class Teacher:
         rows = generate_rows(self.model, self.tokenizer, prompts, generate=generate, max_new_tokens=ANSWER_TOKENS)
         probabilities, tokens = (torch.stack(steps, 1).cpu() for steps in zip(*likeliest, strict=True))
         for index, (prompt, row, report) in enumerate(zip(prompts, rows, reports or [Report()] * len(rows), strict=True)):
-            text = decode_continuation(self.tokenizer, prompt, row.tokens)
+            text = decode_answer(self.tokenizer, prompt, row.tokens, end_tokens(self.model, self.tokenizer))
             answer = Completion(text, row.tokens, row.ended, *report)
             yield Lesson(prompt, answer, tokens[index, : len(row.tokens)], probabilities[index, : len(row.tokens)])
 

@@ -283,6 +283,7 @@ def test_a_thread_that_could_be_either_blocks_is_refused():
 
 
 @pytest.mark.parametrize("job", ["recording", "export"])
+@pytest.mark.usefixtures("any_export_will_do")
 def test_our_own_work_neither_disturbs_another_thread_nor_sees_it(job, tmp_path):
     model = tiny_backbone()
     expected = logits_of(model.generate)
@@ -291,7 +292,7 @@ def test_our_own_work_neither_disturbs_another_thread_nor_sees_it(job, tmp_path)
     def work(name):
         if job == "recording":
             return read_positions(model, IDS.tolist(), [[True] * IDS.shape[1]], [0, 1]).states
-        return langfir.export_lora(model, tiny_tokenizer(), tiny_vector(), tmp_path / name, progress=False).kl
+        return langfir.export_lora(model, tiny_tokenizer(), tiny_vector(), tmp_path / name, examples=8).kl
 
     def answer_elsewhere(*_):
         if threading.current_thread() is threading.main_thread() and model.model.layers[1].__dict__.get("forward"):

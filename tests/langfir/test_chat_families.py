@@ -8,15 +8,21 @@ import functools
 from pathlib import Path
 from typing import NamedTuple
 
+import gguf
 import pytest
 import torch
+from peft import PeftModel
 from torch.testing import assert_close
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 import acros
 import langfir
+from langfir.activations.layers import find_blocks
 from langfir.checking.contents import tool_calls
 from langfir.guard.turns import read_chat
+from langfir.serving.distillation import Recipe, distil
+from langfir.serving.gguf_files import GgufModel, finish_gguf
+from langfir.serving.lora import adapted, find_outlets
 from langfir.vector.chats import encode_chat
 from langfir.vector.markup import split_thinking, without_markup
 from support.chat_families import CALL, CHAT_FAMILIES, THOUGHT, TOOL, Format, tiny_chat_model, tool_round
@@ -157,3 +163,47 @@ def test_thinking_is_left_alone_and_the_answer_is_corrected(saved):
     assert split_thinking(answer.text) == (THOUGHT, GERMAN)
     assert [correction.kind for correction in answer.corrections] == ["opening"]
     assert all(THOUGHT in written for written in script.steered_after)
+
+
+@torch.no_grad()
+def logits_of(model):
+    return model(random_ids(1, 12, high=300)).logits
+
+
+@pytest.mark.usefixtures("any_export_will_do")
+def test_every_export_loads_again_as_the_same_model(saved, tmp_path, monkeypatch):
+    """One adapter is trained, on the user's chat among others, and written in each format."""
+    monkeypatch.setattr("langfir.serving.teaching.ANSWER_TOKENS", 3)
+    chats = [{"messages": saved.chat, "tools": saved.tools}]
+    base = GgufModel(write_outlets(saved.model, tmp_path / "base.gguf"), saved.model)
+    adapter = distil(saved.model, saved.tokenizer, saved.guard, chats, Recipe(4, 8, progress=False), base.holds)
+    monkeypatch.setattr("langfir.serving.exporting.distil", lambda *_: adapter)
+    arguments = saved.model, saved.tokenizer, saved.guard
+    langfir.export_lora(*arguments, tmp_path / "lora", gguf_model=base.path)
+    langfir.export_merged(*arguments, tmp_path / "merged")
+
+    with adapted(saved.model, adapter.factors):
+        expected = logits_of(saved.model)
+    merged, tokenizer = acros.load_model(tmp_path / "merged")
+    under_peft = PeftModel.from_pretrained(copy.deepcopy(saved.model), tmp_path / "lora")
+    assert not torch.allclose(logits_of(saved.model), expected, atol=1e-2)
+    for model in (merged, under_peft):
+        assert_close(logits_of(model), expected, atol=1e-3, rtol=1e-3)
+    assert type(merged) is type(saved.model) and tokenizer.chat_template == saved.tokenizer.chat_template
+    assert len(gguf.GGUFReader(tmp_path / "lora/adapter.gguf").tensors) == 2 * len(adapter.factors)
+
+    langfir.export_ollama(*arguments, tmp_path / "ollama", gguf_model=base.path, progress=False)
+    merged_file = GgufModel(tmp_path / "ollama/model.gguf", merged)
+    assert all(map(merged_file.holds, find_outlets(merged, [adapter.factors[-1].outlet.layer])[:1]))
+    assert "TEMPLATE" in (tmp_path / "ollama/Modelfile").read_text(encoding="utf-8")
+
+
+def write_outlets(model, path):
+    """Write a GGUF file with only the weights that an adapter may change, under llama.cpp's names."""
+    architectures = {"qwen3_5_text": "qwen35", "gemma4_text": "gemma4"}
+    writer = gguf.GGUFWriter(path, architectures.get(model.config.get_text_config().model_type, "llama"))
+    for outlet in find_outlets(model, range(len(find_blocks(model)))):
+        name = {"o_proj": "attn_output", "out_proj": "ssm_out"}.get(outlet.name.rpartition(".")[2], "ffn_down")
+        writer.add_tensor(f"blk.{outlet.layer}.{name}.weight", outlet.weight.numpy())
+    finish_gguf(writer, {})
+    return path

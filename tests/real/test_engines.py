@@ -12,12 +12,14 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoTokenizer
 
 import langfir
+from langfir.cli import main
 from langfir.serving.gguf_files import GgufModel
 from langfir.serving.ollama import modelfile
+from support.cli import printed
 from support.engines import ollama, outlets_of, random_adapter, serving, trl_template, write_gguf
 from support.tiny import TURNS, tiny_acros, tiny_backbone, tiny_clamp, tiny_tokenizer, tiny_vector
 
-pytestmark = [pytest.mark.real, pytest.mark.filterwarnings("ignore:a poor fit")]
+pytestmark = [pytest.mark.real, pytest.mark.usefixtures("any_export_will_do")]
 
 QUESTION = [{"role": "user", "content": "Where is the river?"}]
 NEW_TOKENS = 6
@@ -51,7 +53,7 @@ def test_each_request_to_llama_server_picks_one_adapter_or_none(tmp_path):
     expected = {None: answer(model, tokenizer).tokens}
     for number, vector in enumerate([tiny_clamp("de"), tiny_vector("ja")]):
         folder = tmp_path / vector.language
-        langfir.export_lora(model, tokenizer, vector, folder, gguf_model=base)
+        langfir.export_lora(model, tokenizer, vector, folder, gguf_model=base, examples=16)
         command += ["--lora", folder / "adapter.gguf"]
         expected[number] = answer(model, tokenizer, folder).tokens
     assert len(set(map(tuple, expected.values()))) == 3
@@ -102,8 +104,8 @@ def _merge(module):
 def test_transformers_serve_answers_with_the_merged_model(tmp_path, monkeypatch):
     model = tiny_backbone()
     tokenizer = tiny_tokenizer(chat_template=TURNS)
-    langfir.export_lora(model, tokenizer, tiny_clamp(), tmp_path / "lora")
-    langfir.export_merged(model, tokenizer, tiny_clamp(), tmp_path / "merged")
+    langfir.export_lora(model, tokenizer, tiny_clamp(), tmp_path / "lora", examples=16)
+    langfir.export_merged(model, tokenizer, tiny_clamp(), tmp_path / "merged", examples=16)
 
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # Or the command looks for a newer release.
     name = str(tmp_path / "merged")
@@ -161,6 +163,24 @@ def test_ollama_answers_with_the_merged_file_as_peft_does(adds_bos, engine, tmp_
     assert reply["prompt_eval_count"] == len(prompt)
     served = reply["message"]["content"].strip()
     assert served == answer(under_peft(model, adapter), tokenizer).text.strip() != answer(model, tokenizer).text.strip()
+
+
+def test_one_command_and_ollama_create_serve_what_the_adapter_gives_under_peft(engine, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    model, tokenizer = tiny_backbone("qwen2"), tiny_tokenizer(chat_template=TURNS)
+    is_word = torch.tensor([tokenizer.decode([token]).strip().isalpha() for token in range(len(tokenizer))])
+    model.lm_head.weight.data[~is_word] = 0
+    model.save_pretrained("model")
+    tokenizer.save_pretrained("model")
+    write_gguf(model, "base.gguf", tokenizer)
+    command = ["export", "--model", "model", "--language", "auto", "--gguf_model", "base.gguf", "--examples", 16]
+    command += ["--chat_template_kwargs", '{"enable_thinking": true}']
+    assert "ollama create my-model" in printed(main, capsys, *command, "--format", "ollama")
+    printed(main, capsys, *command)
+
+    engine.create("exported", "auto-ollama")
+    served = engine.chat("exported", QUESTION, {"num_predict": NEW_TOKENS})["message"]["content"].strip()
+    assert served == answer(model, tokenizer, "auto-lora").text.strip() != answer(model, tokenizer).text.strip()
 
 
 def says(role, content):

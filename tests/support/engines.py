@@ -76,7 +76,7 @@ def trl_template(name):
 def outlets_of(model, endings=("o_proj", "down_proj")):
     """Return an outlet for each module whose name has one of `endings`."""
     found = [(name, module) for name, module in model.named_modules() if name.endswith(endings)]
-    return [Outlet(int(re.search(r"\d+", name)[0]), name, module, 1.0, True) for name, module in found]
+    return [Outlet(int(re.search(r"\d+", name)[0]), name, module) for name, module in found]
 
 
 def random_adapter(outlets, seed=0, rank=4):
@@ -84,8 +84,7 @@ def random_adapter(outlets, seed=0, rank=4):
     generator = torch.Generator().manual_seed(seed)
     adapter = []
     for outlet in outlets:
-        shape = outlet.module.weight.shape
-        width, inputs = shape[::-1] if outlet.is_transposed else shape
+        width, inputs = outlet.weight.shape
         down, up = (torch.randn(size, generator=generator) / 4 for size in [(rank, inputs), (width, rank)])
         adapter.append(Factors(outlet, down, up))
     return adapter

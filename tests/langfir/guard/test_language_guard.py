@@ -90,6 +90,7 @@ def test_a_guard_is_refused_on_another_model_and_never_loses_a_language(guard, t
         langfir.discover_guard(new_model(), TOKENIZER, ["de"], progress=False).save_pretrained(tmp_path)
 
 
+@pytest.mark.usefixtures("any_export_will_do")
 def test_the_commands_make_use_and_export_a_guard(model_folder, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(model_folder, "model")
@@ -107,6 +108,7 @@ def test_the_commands_make_use_and_export_a_guard(model_folder, tmp_path, monkey
 
 
 @pytest.mark.parametrize("opening", ["<think>", "<think>{% if enable_thinking is false %}</think>{% endif %}"])
+@pytest.mark.usefixtures("any_export_will_do")
 def test_an_opening_is_measured_after_the_thinking(opening, tmp_path):
     """The first template ignores enable_thinking, as DeepSeek-R1's does."""
     tokenizer, model, read = chat_tokenizer(), new_model(), []

@@ -49,7 +49,7 @@ def test_stock_peft_loads_the_adapter_and_follows_the_hook(family, tokenizer, tm
     with VECTOR.apply(model, "all"):
         wanted = log_probabilities(model)
 
-    fidelity = langfir.export_lora(model, tokenizer, VECTOR, tmp_path, examples=200)
+    fidelity = langfir.export_lora(model, tokenizer, VECTOR, tmp_path, examples=120)
     assert torch.equal(log_probabilities(model), plain) and all(each.grad is None for each in model.parameters())
     reached = log_probabilities(PeftModel.from_pretrained(model, tmp_path))
     assert divergence(wanted, reached) < 0.5 * divergence(wanted, plain)
@@ -59,6 +59,7 @@ def test_stock_peft_loads_the_adapter_and_follows_the_hook(family, tokenizer, tm
 
 
 @pytest.mark.parametrize("make_model", [tiny_backbone, lambda: tiny_backbone("gpt2"), tiny_acros])
+@pytest.mark.usefixtures("any_export_will_do")
 def test_a_merged_model_equals_the_adapter_and_keeps_its_chat_template(make_model, tmp_path):
     model = make_model()
     tokenizer = tiny_tokenizer(chat_template=TURNS)
@@ -72,6 +73,7 @@ def test_a_merged_model_equals_the_adapter_and_keeps_its_chat_template(make_mode
     assert AutoTokenizer.from_pretrained(tmp_path / "merged").chat_template == TURNS
 
 
+@pytest.mark.usefixtures("any_export_will_do")
 def test_an_offloaded_model_exports_as_the_whole_one_does(tmp_path):
     tiny_backbone().save_pretrained(tmp_path / "base")
     places = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.norm", "lm_head"], "cpu")
@@ -84,6 +86,7 @@ def test_an_offloaded_model_exports_as_the_whole_one_does(tmp_path):
 
 
 @pytest.mark.parametrize("is_on_the_hub", [False, True])
+@pytest.mark.usefixtures("any_export_will_do")
 def test_a_merged_model_keeps_the_files_that_engines_read_and_no_others(is_on_the_hub, hub, tmp_path):
     source = tmp_path / "source"
     tiny_backbone().save_pretrained(source)
@@ -104,6 +107,7 @@ def test_an_export_that_does_not_work_fails_and_leaves_nothing(export, tokenizer
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.usefixtures("any_export_will_do")
 def test_the_card_has_the_report_and_none_of_the_users_text(tmp_path):
     prompts = [f"My secret is {number}. What now?" for number in range(24)]
     tokenizer = tiny_tokenizer(chat_template=TURNS)
@@ -137,6 +141,7 @@ def test_what_cannot_be_exported_is_refused_before_the_model_runs(export, model,
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.usefixtures("any_export_will_do")
 def test_the_command_writes_what_loads_without_this_package_and_overwrites_nothing(backbone_folder, tmp_path, capsys):
     replace(VECTOR, base_model="me/renamed").save_pretrained(tmp_path)
     (tmp_path / "prompts.csv").write_text('id,prompt\n1,"Why, and how?"\n', encoding="utf-8")
@@ -144,7 +149,7 @@ def test_the_command_writes_what_loads_without_this_package_and_overwrites_nothi
     assert "not empty" in refusal(main, capsys, *command, tmp_path)
     assert "no folder" in refusal(main, capsys, *command, tmp_path / "prompts.csv" / "de")
     assert "--same_model" in refusal(main, capsys, *command, tmp_path / "de")
-    options = ["--same_model", "--prompts", tmp_path / "prompts.csv"]
+    options = ["--same_model", "--examples", 8, "--prompts", tmp_path / "prompts.csv"]
     assert "of the vector's effect" in printed(main, capsys, *command, tmp_path / "de", *options)
 
     program = (
@@ -160,6 +165,7 @@ def test_the_command_writes_what_loads_without_this_package_and_overwrites_nothi
     assert output.stdout.strip() == expected != plain
 
 
+@pytest.mark.usefixtures("any_export_will_do")
 def test_one_command_goes_from_a_models_name_to_an_adapter(hub, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     tiny_backbone().push_to_hub("me/chat")

@@ -86,7 +86,7 @@ def test_a_transposed_weight_is_merged_into_a_file_with_its_own_alignment(tmp_pa
     tensors = {"0.odd": torch.ones(3)} | {f"{each.layer}.ffn_down": each.module.weight.T for each in outlets}
     adapter = random_adapter(outlets)
     GgufModel(write_tensors(tmp_path / "model.gguf", tensors, 256), model).write_merged(adapter, tmp_path / "merged")
-    assert weights_in(tmp_path / "merged")["blk.1.ffn_down.weight"].tolist() == adapter[1].merged_weight().T.tolist()
+    assert weights_in(tmp_path / "merged")["blk.1.ffn_down.weight"].tolist() == adapter[1].merged_weight().tolist()
 
 
 def test_a_full_disk_is_an_error(model, path, tmp_path, monkeypatch):

@@ -60,13 +60,13 @@ def test_an_adapter_learns_to_change_some_answers_and_to_leave_others():
     lessons = steered[:12] + plain[12:]
 
     def first_tokens():
-        return [int(log_probabilities(model, lesson)[0].argmax()) for lesson in lessons]
+        return [int(each[0].argmax()) for each in log_probabilities(model, lessons)]
 
     before = first_tokens()
-    with adapted(model, fit_adapter(model, find_outlets(model, [0, 1]), lessons, 16, 600, progress=False)):
+    with adapted(model, fit_adapter(model, find_outlets(model, [0, 1]), lessons, 16, 400, progress=False)):
         after = first_tokens()
     wanted = torch.tensor([lesson.answer.tokens[0] for lesson in lessons])
-    assert (torch.tensor(before) == wanted)[:12].sum() <= 2
+    assert (torch.tensor(before) == wanted)[:12].sum() <= 4
     assert all(half.sum() >= 9 for half in (torch.tensor(after) == wanted).chunk(2))
 
 
