@@ -125,7 +125,7 @@ def _write_adapter(model: AcrosForCausalLM, sense: int, mean: Tensor, directions
     centred = directions - constant.outer(mean @ directions) / (mean @ constant)
 
     rank = lexicon_rank(model)
-    outputs = torch.linalg.svd(centred, full_matrices=False).Vh[:rank]  # (rank,D)
+    outputs = torch.linalg.svd(centred.cpu(), full_matrices=False).Vh[:rank].to(centred)  # (rank,D)
     (down,) = network.output_down.get_submodule("lora_A").parameters()
     (up,) = network.output_down.get_submodule("lora_B").parameters()
     down.copy_(outputs @ centred.T)
