@@ -109,7 +109,8 @@ def merge_adapter(model: AcrosForCausalLM, name: str) -> AcrosForCausalLM:
     config = AcrosConfig.from_json_file(cached_file(source, MERGED_CONFIG))
     if config.training_runs[:-1] != model.config.training_runs:
         raise ValueError(f"{name} was not trained on {model.name_or_path} as it is now; name its own base with --base")
-    adapted = require("peft", "lora").PeftModel.from_pretrained(model, source)
+    # By default PEFT reads the file onto the accelerator, wherever the model is.
+    adapted = require("peft", "lora").PeftModel.from_pretrained(model, source, torch_device="cpu")
     merged = adapted.merge_and_unload()
     merged.config.training_runs = config.training_runs
     merged.card = None  # The base's card lacks this run, so the next save writes a new one.
