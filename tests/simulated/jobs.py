@@ -7,6 +7,7 @@ dictionaries or dataclasses of them. To add one, list it in `SLOW`, or in `QUICK
 import copy
 import dataclasses
 import functools
+import gc
 import runpy
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -65,6 +66,7 @@ GERMAN = sentences("de")
 TOLERANCE = {"atol": 1e-3, "rtol": 1e-3}  # Attention adds in another order off the CPU.
 
 built_dictionary = functools.cache(tiny_dictionary)
+gc.freeze()  # The Trainer collects garbage in each run, which would search all that is imported.
 
 
 @dataclasses.dataclass
@@ -293,6 +295,17 @@ def steer_by_the_saved_script(place):
     return place.decoder().generate(**place.inputs(TEXT), max_new_tokens=3, **options)
 
 
+def steer_by_tensors_on_the_device(place):
+    direction, gate = tiny_vector().direction.to(place.device), torch.eye(1, 33, device=place.device)
+    langfir.SteeringVector(direction, 0, 12.0, "de", operator="gate", gate=gate).save_pretrained(place.folder)
+    return steered(place.decoder(), TOKENIZER, langfir.SteeringVector.from_pretrained(place.folder))
+
+
+@with_both_networks
+def boost_one_sense(place, model):
+    return acros.choose_edit(model, TOKENIZER, TEXT, "bank", senses="best", boost=1.2)
+
+
 def benchmark(place):
     experiment = make_experiment(write_flores(place.folder), place.decoder(), saes=LayerSAEs(axis_sae()))
     return list(experiment.cells([langfir.Setting("none"), langfir.Setting("diffmean", 1)], "de", "test").values())
@@ -335,7 +348,9 @@ SLOW = {
     "induction by the paper": functools.partial(induce, preset="paper", bf16=False),
     "a Backpack": lambda place: induce(place, tiny_acros(output_mode="backpack"), train_backbone=True),
     "induction of a dictionary": lambda place: induce(place, place.dictionary_senses()),
+    "induction with checkpointed layers": functools.partial(induce, gradient_checkpointing=True),
     "resuming": resume,
+    "SENSIA by the paper": functools.partial(adapt, preset="paper", bf16=False, backbone="frozen"),
     "SENSIA as a LoRA": adapt_as_a_lora,
     "SENSIA of a dictionary": lambda place: adapt(place, place.dictionary_senses()),
     "every method of disambiguation": every_wsd_method,
@@ -353,6 +368,12 @@ SLOW = {
     "a vector from an SAE": lambda place: discover_a_vector(place, sae=axis_sae(), scale=1.0),
     "every steering method": every_steering_method,
     "guard with beams": lambda place: corrected(place.chat_model(), tiny_clamp(), num_beams=2),
+    "guard with sampling": lambda place: corrected(place.chat_model(), tiny_clamp(), do_sample=True, top_k=1),
+    "guard with a static cache": lambda place: corrected(
+        place.chat_model(), tiny_clamp(), cache_implementation="static", disable_compile=True
+    ),
+    "a vector of tensors on the device": steer_by_tensors_on_the_device,
+    "a boost": boost_one_sense,
     "guard with a sliding window": lambda place: corrected(place.chat_model("gemma3"), tiny_clamp()),
     "guard by an added vector": lambda place: corrected(place.chat_model(), tiny_vector(layer=1), guard=True),
     "steering around code": lambda place: steer_every_token(place, place.chat_model(), keep_code=True),

@@ -41,6 +41,7 @@ MPS_LACKS = {
     "a float64 sum": (lambda x: x.sum(dtype=torch.float64), "float64"),
     "a float64 factory": (lambda x: torch.ones(2, dtype=torch.float64, device=x.device), "float64"),
     "moving float64": (lambda x: SQUARE.double().to(x.device), "float64"),
+    "leaving as float64": (lambda x: x.to("cpu", torch.float64), "float64"),
     "NumPy's floats": (lambda x: torch.tensor(np.ones(2), device=x.device), "float64"),
     "eigh": (lambda x: torch.linalg.eigh(x).eigenvalues, "no kernel"),
     "eigh in inference mode": (torch.inference_mode()(torch.linalg.eigvalsh), "no kernel"),

@@ -5,6 +5,7 @@ own. It rests on PyTorch's experimental support for backends in Python. It has n
 """
 
 import functools
+import os
 import re
 from contextlib import contextmanager
 from importlib import resources
@@ -42,6 +43,7 @@ backend_registration._setup_privateuseone_for_python_backend(NAME, BACKEND)
 DEVICE = torch.device(NAME, 0)
 torch.__future__.set_swap_module_params_on_conversion(True)  # Else `model.to` would untie weights, as no GPU does.
 torch.autograd.set_multithreading_enabled(False)
+os.environ["USE_HUB_KERNELS"] = "0"  # The library `kernels` refuses a device that it does not know.
 # A backend in Python has no allocators.
 torch.accelerator.empty_cache = lambda: None
 torch.Tensor.pin_memory = lambda tensor: tensor
@@ -170,6 +172,8 @@ def check(operator, args, kwargs):
     family = operator.overloadpacket
     if BACKEND.is_like_mps and family.__name__ in lacking_on_mps():
         raise NotImplementedError(f"MPS has no kernel for {operator}")
+    if BACKEND.is_like_mps and kwargs.get("dtype") in DOUBLES:  # Even on the way to the CPU.
+        raise TypeError("MPS cannot convert to float64")
     if family is aten.copy_:
         return
     if family in INDEXING:  # The indices may stay on the CPU.
