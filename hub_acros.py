@@ -8,6 +8,7 @@ This file travels with every checkpoint, so it needs only what comes with Transf
 
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -32,6 +33,8 @@ PUSH_TIMEOUT = 60  # seconds of silence. An upload may take any time, as long as
 PUSH_ATTEMPTS = 30  # Each lost race is another's finished push, so this many can push at once.
 LOST_RACE = (HTTPStatus.CONFLICT, HTTPStatus.PRECONDITION_FAILED)
 SETTINGS_FILES = ("*config.json", "backbone.json", "train*.json")  # Transformers and PEFT record paths in these.
+# The Hub starts a Space with this card, which is nobody's work.
+STARTER_CARD = re.compile(rb"---\n(?:\w+: .*\n)+---\s+Check out the configuration reference at \S+\s*")
 
 #: Writes an artifact into the first folder. The second holds what is at the destination already.
 Writer = Callable[[Path, Path], None]
@@ -39,13 +42,22 @@ Writer = Callable[[Path, Path], None]
 
 @dataclass(frozen=True)
 class Repository:
-    """Where a push goes. It is created if it does not exist, and so is the branch `revision`."""
+    """Where a push goes. It is created if it does not exist, and so is the branch `revision`.
+
+    It is a model's, or with `space_sdk`, such as "gradio", a Space.
+    """
 
     id: str
     private: bool | None = None
     token: str | bool | None = None
     revision: str | None = None
     create_pr: bool = False
+    space_sdk: str | None = None
+
+    @property
+    def type(self) -> str | None:
+        """Its `repo_type`, as huggingface_hub takes it."""
+        return "space" if self.space_sdk else None
 
 
 def push(
@@ -66,13 +78,20 @@ def push(
     """
     api = HfApi(token=repository.token)
     with pushing(repository.id, retry):
-        repo_id = api.create_repo(repository.id, private=repository.private, exist_ok=True).repo_id
+        repo_id = api.create_repo(
+            repository.id,
+            private=repository.private,
+            repo_type=repository.type,
+            space_sdk=repository.space_sdk,
+            exist_ok=True,
+        ).repo_id
         attempts_left = PUSH_ATTEMPTS
         while True:
             attempts_left -= 1
             with tempfile.TemporaryDirectory() as work:
-                parent = _Parent(api, repo_id, repository.revision, Path(work, "present"))
+                parent = _Parent(api, repo_id, repository.type, repository.revision, Path(work, "present"))
                 parent.fetch([CARD, *kind.marks, *reads])
+                parent.drop_starter_card()
                 operations = _operations(files, kind, parent, Path(work))
                 try:
                     return api.create_commit(
@@ -80,6 +99,7 @@ def push(
                         operations,
                         commit_message=message,
                         commit_description=description,
+                        repo_type=repository.type,
                         revision=repository.revision,
                         create_pr=repository.create_pr,
                         parent_commit=parent.commit,  # The Hub refuses it if another came between.
@@ -92,13 +112,13 @@ def push(
 class _Parent:
     """A repository's newest commit, as a `folder`. A file that has not been fetched has a stand-in there."""
 
-    def __init__(self, api: HfApi, repo_id: str, revision: str | None, folder: Path) -> None:
+    def __init__(self, api: HfApi, repo_id: str, repo_type: str | None, revision: str | None, folder: Path) -> None:
         try:
-            info = api.model_info(repo_id, revision=revision)
+            info = api.repo_info(repo_id, repo_type=repo_type, revision=revision)
         except RevisionNotFoundError:
-            api.create_branch(repo_id, branch=str(revision), exist_ok=True)
-            info = api.model_info(repo_id, revision=revision)
-        self.api, self.repo_id, self.commit, self.folder = api, repo_id, info.sha, folder
+            api.create_branch(repo_id, repo_type=repo_type, branch=str(revision), exist_ok=True)
+            info = api.repo_info(repo_id, repo_type=repo_type, revision=revision)
+        self.api, self.repo_id, self.repo_type, self.commit, self.folder = api, repo_id, repo_type, info.sha, folder
         self.unfetched = {file.rfilename for file in info.siblings or ()}
         folder.mkdir()
         for name in self.unfetched:
@@ -108,8 +128,14 @@ class _Parent:
     def fetch(self, patterns: Iterable[str]) -> None:
         for pattern in patterns:
             for name in [name for name in self.unfetched if _matches(name, pattern)]:
-                shutil.copyfile(self.api.hf_hub_download(self.repo_id, name, revision=self.commit), self.folder / name)
+                cached = self.api.hf_hub_download(self.repo_id, name, repo_type=self.repo_type, revision=self.commit)
+                shutil.copyfile(cached, self.folder / name)
                 self.unfetched.remove(name)
+
+    def drop_starter_card(self) -> None:
+        card = self.folder / CARD
+        if card.exists() and STARTER_CARD.fullmatch(card.read_bytes()):
+            card.unlink()
 
 
 def _matches(name: str, pattern: str) -> bool:

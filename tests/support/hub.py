@@ -1,4 +1,4 @@
-"""As much of the Hugging Face Hub as pushing and downloading models needs, on loopback."""
+"""As much of the Hugging Face Hub as pushing and downloading models and Spaces needs, on loopback."""
 
 import base64
 import hashlib
@@ -9,13 +9,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlparse
 
 PARQUET_BRANCH = "refs/convert/parquet"
+REPO = r"((?:spaces/)?[^/]+/[^/]+)"
+STARTER_CARD = (
+    b"---\ntitle: New\nsdk: gradio\n---\n\nCheck out the configuration reference at https://hub.invalid/docs\n"
+)
 
 
 class LoopbackHub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.repos = {}  # id, or id@refs/convert/parquet -> {path: bytes}
+        self.repos = {}  # id, spaces/id, or id@refs/convert/parquet -> {path: bytes}
+        self.private = set()
         self.lock = threading.Lock()
         self.reset()
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -24,6 +29,8 @@ class LoopbackHub(ThreadingHTTPServer):
         self.downloads = []
         self.requests = []
         self.refuse_commits = False
+        self.role = "write"  # of the user "me", in the organisation "lab"
+        self.token = {"role": "write"}  # None if it is not valid
         self.outage = None  # a status for every request, "hang up", or "silence"
         self.before_commit = lambda: None
 
@@ -67,11 +74,15 @@ class Handler(BaseHTTPRequestHandler):
         if path == "/api/repos/create":
             request = json.loads(body)
             repo = f"{request['organization'] or 'me'}/{request['name']}"
-            hub.repos.setdefault(repo, {})
+            is_space = request.get("type") == "space"
+            repo = f"spaces/{repo}" if is_space else repo
+            if request.get("visibility") == "private" or request.get("private"):
+                hub.private.add(repo)
+            hub.repos.setdefault(repo, {"README.md": STARTER_CARD} if is_space else {})
             return self.reply({"url": f"{hub.url}/{repo}"})
         if path == "/api/validate-yaml":
             return self.reply({})
-        repo, action = re.match(r"/api/models/([^/]+/[^/]+)/(\w+)", path).groups()
+        repo, action = re.match(rf"/api(?:/models)?/{REPO}/(\w+)", path).groups()
         if action == "preupload":
             files = json.loads(body)["files"]
             return self.reply({"files": [{**file, "uploadMode": "regular", "shouldIgnore": False} for file in files]})
@@ -91,10 +102,13 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, path = self.server, unquote(urlparse(self.path).path)
+        if path == "/api/whoami-v2":
+            user = {"name": "me", "orgs": [{"name": "lab", "roleInOrg": hub.role}], "auth": {"accessToken": hub.token}}
+            return self.reply(user) if hub.token else self.reply({"error": "Invalid credentials"}, 401)
         is_converted = PARQUET_BRANCH in path
         path = path.replace(PARQUET_BRANCH, "converted")
         match = re.match(
-            r"(?:/api/models|/api/datasets|/datasets)?/([^/]+/[^/]+)(?:/(\w+)(?:/[^/]+(?:/(.+))?)?)?$", path
+            rf"(?:/api/models|/api/datasets|/api(?=/spaces/)|/datasets)?/{REPO}(?:/(\w+)(?:/[^/]+(?:/(.+))?)?)?$", path
         )
         if not match or match[1] not in hub.repos:
             return self.reply({"error": "not found"}, 404, X_Error_Code="RepoNotFound")
