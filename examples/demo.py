@@ -10,7 +10,7 @@ import itertools
 import queue
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import gradio as gr
@@ -330,14 +330,14 @@ def load_models(chat_model: str, sense_model: str, dtype: str, max_new_tokens: i
     return chat, Senses(model, tokenizer)
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Try language steering and word senses in a browser.")
     parser.add_argument("--chat_model", default=CHAT_MODEL, help="a chat model's Hub id or folder")
     parser.add_argument("--sense_model", default=SENSE_MODEL, help="a decoder's or an ACROS model's Hub id or folder")
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16", "float16"])
     parser.add_argument("--max_new_tokens", type=int, default=ANSWER_TOKENS, help="the length of the longest answer")
     parser.add_argument("--port", type=int, help="by default the first free one from 7860")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     if arguments.max_new_tokens < 1:
         parser.error("--max_new_tokens must be 1 or more")
     try:
