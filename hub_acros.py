@@ -113,11 +113,12 @@ class _Parent:
     """A repository's newest commit, as a `folder`. A file that has not been fetched has a stand-in there."""
 
     def __init__(self, api: HfApi, repo_id: str, repo_type: str | None, revision: str | None, folder: Path) -> None:
+        read_info = api.space_info if repo_type == "space" else api.model_info
         try:
-            info = api.repo_info(repo_id, repo_type=repo_type, revision=revision)
+            info = read_info(repo_id, revision=revision)
         except RevisionNotFoundError:
             api.create_branch(repo_id, repo_type=repo_type, branch=str(revision), exist_ok=True)
-            info = api.repo_info(repo_id, repo_type=repo_type, revision=revision)
+            info = read_info(repo_id, revision=revision)
         self.api, self.repo_id, self.repo_type, self.commit, self.folder = api, repo_id, repo_type, info.sha, folder
         self.unfetched = {file.rfilename for file in info.siblings or ()}
         folder.mkdir()
