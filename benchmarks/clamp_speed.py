@@ -11,7 +11,6 @@ import langfir
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("sentences", help="A file of German sentences.")
 parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
-parser.add_argument("--merged", help="A folder from `langfir export --format merged`, to time it too.")
 parser.add_argument("--rounds", type=int, default=21)
 flags = parser.parse_args()
 
@@ -34,8 +33,5 @@ jobs = {
     "clamp": lambda _: answer(model, vectors["clamp"], guard=False),
     "clamp, keep_code": lambda _: answer(model, vectors["clamp"], guard=False, keep_code=True),
 }
-if flags.merged:
-    merged, _ = acros.load_model(flags.merged)
-    jobs["merged"] = lambda _: answer(merged)
 for name, ratio in ratios(jobs, flags.rounds).items():
     print(f"decoding, {name}: {ratio:.3f}")

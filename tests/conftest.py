@@ -123,5 +123,5 @@ def any_vector_will_do(monkeypatch):
 def any_export_will_do(monkeypatch):
     """An export of a few examples, judged on a few tokens, for tests of what it writes and not of how well it fits."""
     monkeypatch.setattr("langfir.serving.fidelity.ANSWER_TOKENS", 4)
-    monkeypatch.setattr("langfir.serving.fidelity.POOR_FIT", float("-inf"))
+    monkeypatch.setattr("langfir.serving.fidelity.Fidelity.is_poor", False)
     monkeypatch.setattr("langfir.serving.fitting.UP_RATE", 0.1)  # So that two steps change the answers.

@@ -32,15 +32,6 @@ SENSES, GUARD, ADAPTER = "lab/plain-senses", "lab/chat-guard", "lab/chat-guard-l
 SPACE = "spaces/lab/acros-langfir-demo"
 IDS = [[5, 6, 7, 8]]
 
-# Until the export takes a guard. Then run the script itself.
-WITH_A_STAND_IN = f"""
-import runpy, langfir
-export_lora = langfir.export_lora
-def stand_in(model, tokenizer, guard, folder, examples):
-    return export_lora(model, tokenizer, guard.vector("de"), folder)
-langfir.export_lora = stand_in
-runpy.run_path({str(SCRIPT)!r}, run_name="__main__")
-"""
 WITHOUT_OUR_PACKAGES = f"""
 import json, sys
 sys.modules.update(dict.fromkeys(["acros", "acros_common", "langfir", *(name[:-3] for name in {CODE_FILES})]))
@@ -192,7 +183,7 @@ def published(tmp_path_factory):
 
     def publish(*flags, code=0):
         flags = ["lab", *MODELS, "--output_dir", home / "built", "--examples", "8", *flags]
-        return python("-c", WITH_A_STAND_IN, *flags, code=code)
+        return python(SCRIPT, *flags, code=code)
 
     built = publish("--no_push")
     assert set(hub.repos) == {"maker/plain", "maker/chat"} and "/api/whoami-v2" not in hub.requests

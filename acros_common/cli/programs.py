@@ -76,7 +76,7 @@ LANGFIR = Program(
         "generate": Command("generate:main", "continue a prompt in a vector's language"),
         "check": Command("check:main", "compare a vector with a system prompt, on a chat model's answers"),
         "export": Command(
-            "export:main", "write a vector as a LoRA adapter, a whole model or a llama.cpp control vector"
+            "export:main", "put a guard or a vector into weights, for Ollama, llama.cpp or vLLM"
         ),
         "push": Command("vectors:push", "add a saved vector to a Hub repository"),
         "benchmark": Command("experiments:benchmark", "compare steering methods on the paper's translation task"),

@@ -255,6 +255,15 @@ def check(place):
     return result.rows
 
 
+def export(place):
+    """Adam's steps magnify rounding, so the weights are not compared, but what the report says of them is."""
+    model = place.chat_model()
+    fidelity = langfir.export_lora(model, CHAT_TOKENIZER, tiny_clamp(), place.folder / "lora", examples=8)
+    langfir.export_merged(model, CHAT_TOKENIZER, tiny_clamp(), place.folder / "merged", examples=8)
+    merged, _ = acros.load_model(place.folder / "merged", device=str(place.device))
+    return fidelity.tokens, fidelity.kl, fidelity.control_kl, merged(random_ids().to(place.device)).logits
+
+
 def save_and_load(place):
     tiny_backbone().save_pretrained(place.folder / "base")
     TOKENIZER.save_pretrained(place.folder / "base")
@@ -381,6 +390,7 @@ SLOW = {
     "senses in every family": with_senses_in_every_family,
     "bfloat16": in_bfloat16,
     "custom_generate": steer_by_the_saved_script,
+    "export": export,
     "benchmark": benchmark,
     "analysis": analyse,
     "demo": demo,
