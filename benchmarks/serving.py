@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-
 from guard import GUARD, NO_THINKING, UNSTEERED, Bench, print_by_group, print_counts, show_support
 from guard_cases import Case, confusion_cases, support_cases, xquad_cases
 from timing import ratios
@@ -41,7 +40,7 @@ def request_cases(data: Path, split: str) -> list[Case]:
 
 
 #: Each part's chats, how many of them, and the most tokens of an answer.
-PARTS = {"xquad": (xquad_cases, 250, 48), "support": (support_cases, 100, 96), "requests": (request_cases, 56, 32)}
+PARTS = {"xquad": (xquad_cases, 200, 48), "support": (support_cases, 100, 96), "requests": (request_cases, 42, 32)}
 
 
 def export(bench: Bench) -> None:
@@ -50,7 +49,9 @@ def export(bench: Bench) -> None:
     start = time.perf_counter()
     model, tokenizer = bench.loaded
     base = GgufModel(flags.gguf_model, model)
-    guard = langfir.discover_guard(model, tokenizer, [code for code in EMBEDDED_LANGUAGES if code not in flags.left_out])
+    guard = langfir.discover_guard(
+        model, tokenizer, [code for code in EMBEDDED_LANGUAGES if code not in flags.left_out]
+    )
     adapter = distil(model, tokenizer, guard, None, Recipe(), base.holds)
     save_lora(adapter, flags.output_dir / "lora", base)
     save_ollama(adapter, flags.output_dir / "ollama", base, modelfile(model, tokenizer, base, GGUF_MODEL, {}))

@@ -75,9 +75,7 @@ LANGFIR = Program(
         "train-sae": Command("train_sae:main", "train a small sparse autoencoder on your text"),
         "generate": Command("generate:main", "continue a prompt in a vector's language"),
         "check": Command("check:main", "compare a vector with a system prompt, on a chat model's answers"),
-        "export": Command(
-            "export:main", "put a guard or a vector into weights, for Ollama, llama.cpp or vLLM"
-        ),
+        "export": Command("export:main", "put a guard or a vector into weights, for Ollama, llama.cpp or vLLM"),
         "push": Command("vectors:push", "add a saved vector to a Hub repository"),
         "benchmark": Command("experiments:benchmark", "compare steering methods on the paper's translation task"),
         "analyze": Command("experiments:analyze", "study a model's language features"),

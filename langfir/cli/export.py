@@ -15,7 +15,15 @@ from langfir import LanguageGuard, SteeringVector, discover_guard
 from langfir.checking import read_chats
 from langfir.checking.report import summary
 from langfir.clamp.contrast import EMBEDDED_LANGUAGES
-from langfir.cli.vectors import AUTO, CHAT_TEMPLATE_KWARGS, OWN_MODEL, STRENGTH, VECTOR_FLAGS, hub_model_of, load_steering
+from langfir.cli.vectors import (
+    AUTO,
+    CHAT_TEMPLATE_KWARGS,
+    OWN_MODEL,
+    STRENGTH,
+    VECTOR_FLAGS,
+    hub_model_of,
+    load_steering,
+)
 from langfir.serving import export_lora, export_merged, export_ollama
 from langfir.serving.distillation import EXAMPLES, RANK
 from langfir.serving.gguf_files import export_gguf
@@ -74,7 +82,9 @@ def _export_control_vector(vector: LanguageGuard | SteeringVector | None, flags:
     if not isinstance(vector, SteeringVector):
         raise ValueError("a control vector cannot hold a guard; use --format lora or ollama, and a folder as --output")
     if _trains(flags):
-        raise ValueError("--prompts, --examples, --rank and --gguf_model are for weights; add --format lora, or drop them")
+        raise ValueError(
+            "--prompts, --examples, --rank and --gguf_model are for weights; add --format lora, or drop them"
+        )
     path = flags.output or f"{vector.language}.gguf"
     if not path.lower().endswith(".gguf"):
         raise ValueError(f"--output {path}; give a name that ends in .gguf")
@@ -114,7 +124,9 @@ def _language(vector: LanguageGuard | SteeringVector | None, flags: argparse.Nam
     if flags.language in (None, AUTO):
         return AUTO
     if language_code(flags.language) not in EMBEDDED_LANGUAGES:
-        raise ValueError(f"{flags.language} is not built in; make a guard with `langfir guard --sentences`, for --vectors")
+        raise ValueError(
+            f"{flags.language} is not built in; make a guard with `langfir guard --sentences`, for --vectors"
+        )
     return language_code(flags.language)
 
 

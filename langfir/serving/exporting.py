@@ -163,7 +163,9 @@ def save_lora(adapter: Adapter, folder: str | os.PathLike[str], base: GgufModel 
         _write_card(scratch, "peft", adapter)
 
 
-def save_ollama(adapter: Adapter, folder: str | os.PathLike[str], base: GgufModel, modelfile_text: str, progress: bool = True) -> None:
+def save_ollama(
+    adapter: Adapter, folder: str | os.PathLike[str], base: GgufModel, modelfile_text: str, progress: bool = True
+) -> None:
     """Write `base` with `adapter` merged into it, beside its Modelfile."""
     with writing_folder(folder, NEW_FOLDER) as scratch:
         base.write_merged(adapter.factors, scratch / GGUF_MODEL, progress)

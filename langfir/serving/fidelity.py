@@ -68,7 +68,9 @@ class Fidelity:
         _, teacher, _ = self.answers.metrics
         found = []
         for figure in DECISIVE:
-            (passed, count), (reached, own_count) = (tally(self.answers.rows, way, figure) for way in (teacher, ADAPTER))
+            (passed, count), (reached, own_count) = (
+                tally(self.answers.rows, way, figure) for way in (teacher, ADAPTER)
+            )
             lost = (own_count - reached) - (count - passed)  # A tool call that only one of them makes counts too.
             if lost >= FEWEST_LOST and lost > SHARE_LOST * count:
                 found.append(f"{TITLES[figure]}, {reached} of {own_count} against the {teacher}'s {passed} of {count}")
@@ -132,7 +134,9 @@ def _judge_answers(teacher: Teacher, adapter: Sequence[Factors], chats: Sequence
     labels = {way: f"checking, {way}" if progress else None for way in (UNSTEERED, name, ADAPTER)}
     answers = {
         UNSTEERED: answer(model, teacher.tokenizer, chats, progress=labels[UNSTEERED], **decoding),
-        name: answer(model, teacher.tokenizer, chats, teacher.vector, progress=labels[name], **decoding, **teacher.options),
+        name: answer(
+            model, teacher.tokenizer, chats, teacher.vector, progress=labels[name], **decoding, **teacher.options
+        ),
     }
     with adapted(model, adapter):
         answers[ADAPTER] = answer(model, teacher.tokenizer, chats, progress=labels[ADAPTER], **decoding)

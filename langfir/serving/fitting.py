@@ -24,7 +24,7 @@ UP_RATE = 2e-3  # of the length of a row of the outlet's weight
 DOWN_RATE = 0.03  # of the first weights' deviation
 OPENING_TOKENS = 4
 OPENING_WEIGHT = 3.0  # They decide the language.
-FIRMNESS = 0.5
+FIRMNESS = 0.8  # The share of their probability that moves to the likeliest token, in another language than English.
 
 
 @torch.enable_grad()

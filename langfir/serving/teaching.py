@@ -142,7 +142,9 @@ class Teacher:
 
         rows = generate_rows(self.model, self.tokenizer, prompts, generate=generate, max_new_tokens=ANSWER_TOKENS)
         probabilities, tokens = (torch.stack(steps, 1).cpu() for steps in zip(*likeliest, strict=True))
-        for index, (prompt, row, report) in enumerate(zip(prompts, rows, reports or [Report()] * len(rows), strict=True)):
+        for index, (prompt, row, report) in enumerate(
+            zip(prompts, rows, reports or [Report()] * len(rows), strict=True)
+        ):
             text = decode_answer(self.tokenizer, prompt, row.tokens, end_tokens(self.model, self.tokenizer))
             answer = Completion(text, row.tokens, row.ended, *report)
             yield Lesson(prompt, answer, tokens[index, : len(row.tokens)], probabilities[index, : len(row.tokens)])
@@ -152,7 +154,8 @@ class Teacher:
         if self.language is None:
             return list(chats)
         return [
-            replace(chat, language=answer.language or self.language) for chat, answer in zip(chats, answers, strict=True)
+            replace(chat, language=answer.language or self.language)
+            for chat, answer in zip(chats, answers, strict=True)
         ]
 
     def good_lessons(self, chats: Sequence[Chat], lessons: Sequence[Lesson]) -> list[Lesson]:

@@ -49,7 +49,7 @@ def test_stock_peft_loads_the_adapter_and_follows_the_hook(family, tokenizer, tm
     with VECTOR.apply(model, "all"):
         wanted = log_probabilities(model)
 
-    fidelity = langfir.export_lora(model, tokenizer, VECTOR, tmp_path, examples=120)
+    fidelity = langfir.export_lora(model, tokenizer, VECTOR, tmp_path)
     assert torch.equal(log_probabilities(model), plain) and all(each.grad is None for each in model.parameters())
     reached = log_probabilities(PeftModel.from_pretrained(model, tmp_path))
     assert divergence(wanted, reached) < 0.5 * divergence(wanted, plain)

@@ -27,13 +27,19 @@ def new_teacher(tokenizer=TOKENIZER, **config):
     return Teacher(model, tokenizer, tiny_clamp(), 1.0, True, {})
 
 
-def some_chats(count=3 * sum(KINDS.values()), languages=EMBEDDED_LANGUAGES, **options):
+THREE_ROUNDS = 3 * sum(KINDS.values())
+
+
+def some_chats(count=THREE_ROUNDS, languages=EMBEDDED_LANGUAGES, **options):
     return list(itertools.islice(practice_chats(languages, 0.25, **options), count))
 
 
 def test_a_lesson_has_the_guards_correction_and_the_models_own_tool_call(monkeypatch):
     teacher = new_teacher()
-    answers = {"[prose]": ["The parcel is on its way.", "Das Paket ist unterwegs."], "[call]": [CALL, "Das ist falsch."]}
+    answers = {
+        "[prose]": ["The parcel is on its way.", "Das Paket ist unterwegs."],
+        "[call]": [CALL, "Das ist falsch."],
+    }
     script, generate = Script(teacher.model, TOKENIZER, answers), teacher.model.generate
     monkeypatch.setattr(teacher.model, "generate", lambda **kwargs: generate(**kwargs | {"logits_processor": [script]}))
     prose, call = teacher.teach(read_chats(["[prose] Wo ist mein Paket?", "[call] Wo ist es denn?"]), progress=False)
