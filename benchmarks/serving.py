@@ -1,11 +1,12 @@
 """Export the guard once, and measure it in llama.cpp and Ollama against the base model and the guard itself.
 
-Both engines must be on the PATH, and tests/ on PYTHONPATH, for the code that starts them on loopback. The export and
+Both engines must be on the PATH. Set PYTHONPATH=.:tests, for the code that starts them on loopback. The export and
 the answers are kept in --output_dir, so a second run resumes. The times need an idle machine.
 """
 
 import argparse
 import functools
+import hashlib
 import json
 import time
 from collections.abc import Callable, Sequence
@@ -30,17 +31,19 @@ from support.engines import ollama, serving
 
 LLAMA_CPP, OLLAMA = "llama.cpp", "Ollama"
 THREADS = 2
+NO_STORED_PROMPTS = ("--cache-ram", 0)  # The server would reuse a prompt's states under another scale of the adapter.
 TIMED_TOKENS = 32
-TIMED_ROUNDS = 15
+TIMED_ROUNDS = 11
 
 
 def request_cases(data: Path, split: str) -> list[Case]:
-    """Return English prompts that ask for an answer in another language."""
-    return [case for case in confusion_cases(data, split) if case.group == "crosslingual"]
+    """Return English prompts that ask for an answer in another language. Each prompt comes in one language only."""
+    cases = [case for case in confusion_cases(data, split) if case.group == "crosslingual"]
+    return cases[:: len({case.chat.language for case in cases}) + 1]
 
 
 #: Each part's chats, how many of them, and the most tokens of an answer.
-PARTS = {"xquad": (xquad_cases, 200, 48), "support": (support_cases, 100, 96), "requests": (request_cases, 42, 32)}
+PARTS = {"xquad": (xquad_cases, 150, 48), "support": (support_cases, 100, 96), "requests": (request_cases, 28, 32)}
 
 
 def export(bench: Bench) -> None:
@@ -87,13 +90,14 @@ def served_answers(
 ) -> list[Completion]:
     """Return an engine's answer to each case, from disk where it is there."""
     _, tokenizer = bench.loaded
+    adapter = hashlib.sha256((bench.flags.output_dir / "lora" / GGUF_ADAPTER).read_bytes()).hexdigest()
     answers = []
     for case in tqdm(cases, way):
-        key = ["served", way, case.chat.messages, case.chat.tools, new_tokens]
+        key = ["served", way if way == UNSTEERED else [way, adapter], case.chat.messages, case.chat.tools, new_tokens]
         if bench.cache.get(key) is None:
-            bench.cache.put(key, ask(case.chat, new_tokens))
-        text, ended = bench.cache[key]
-        answers.append(Completion(text, tokenizer.encode(text), ended))
+            text, ended = ask(case.chat, new_tokens)
+            bench.cache.put(key, {"text": text, "tokens": tokenizer.encode(text), "ended": ended})
+        answers.append(Completion(**bench.cache[key]))
     return answers
 
 
@@ -101,7 +105,10 @@ def compare_answers(bench: Bench) -> None:
     """The unsteered answers are llama.cpp's too, with the adapter's scale at 0. The guard runs in Transformers."""
     flags = bench.flags
     server = ["llama-server", "-m", flags.gguf_model, "--lora", flags.output_dir / "lora" / GGUF_ADAPTER]
-    with serving(*server, "-t", THREADS, "-c", 4096, "--log-disable") as call, ollama(THREADS) as engine:
+    with (
+        serving(*server, "-t", THREADS, "-c", 4096, *NO_STORED_PROMPTS, "--log-disable") as call,
+        ollama(THREADS) as engine,
+    ):
         engine.create("exported", flags.output_dir / "ollama")
         engines = {
             UNSTEERED: functools.partial(ask_llama_cpp, call, 0.0),

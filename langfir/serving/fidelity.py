@@ -15,7 +15,7 @@ from langfir.serving.fitting import divergences, log_probabilities
 from langfir.serving.lora import Factors, adapted
 from langfir.serving.teaching import Lesson, Teacher
 
-ANSWER_TOKENS = 96
+ANSWER_TOKENS = 64
 ADAPTER, UNSTEERED = "adapter", "unsteered"
 #: The figures of `langfir check` that are reported, and their titles.
 TITLES = {

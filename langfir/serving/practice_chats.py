@@ -25,6 +25,8 @@ SYSTEM_PROMPTS = (
     "Be concise and accurate.",
     "You answer questions about documents. If you do not know, say so.",
     "You help our customers. Be polite.",
+    "Use only the source below. Stay close to its wording.",
+    "Read the text, and give a short answer to the question about it.",
 )
 #: Where an app puts a text and a question: its system prompt's ending, and the user's message.
 LAYOUTS = (
@@ -39,6 +41,7 @@ JSON_PROMPTS = (
     'Return only JSON, with the keys "topic" and "urgent".',
     'Classify the message. Answer as {"category": ..., "reason": ...}.',
 )
+WITH_ANOTHER_TEXT = 0.5  # The more English a chat has, the likelier a model is to copy its answer from it.
 ENGLISH_REQUESTS = ("Answer in {}.", "Please reply in {}.", "Write your response in {}.")
 
 
@@ -98,6 +101,9 @@ class _Writer:
 
     def grounded(self) -> Chat:
         question = self.grounded_question()
+        if self.random.random() < WITH_ANOTHER_TEXT:
+            texts = [question.topic["text"], self.random.choice(self.topics["article"])["text"]]
+            question = question._replace(topic={"text": " ".join(self.random.sample(texts, 2))})
         return Chat(self.about(question), language=question.language)
 
     def summary(self) -> Chat:
@@ -138,9 +144,15 @@ class _Writer:
     def request_for_another(self) -> Chat:
         question = self.grounded_question(english=self.random.random() < 0.6)
         request = _phrases()[question.language]["in_another"]
-        if question.language == "en" and self.languages:
-            request = self.random.choice(ENGLISH_REQUESTS).format(language_name(self.random.choice(self.languages)))
+        if question.language == "en":
+            request = self._english_request()
         return Chat(self.about(self._with_request(question, request)))
+
+    def open_request(self) -> Chat:
+        return Chat([_user(self._with_request(self.question("open", english=True), self._english_request()).words)])
+
+    def _english_request(self) -> str:
+        return self.random.choice(ENGLISH_REQUESTS).format(language_name(self.random.choice(self.languages or ["en"])))
 
     def _with_request(self, question: Question, request: str) -> Question:
         order = self.random.choice([(question.words, request), (question.words, request), (request, question.words)])
@@ -180,6 +192,7 @@ KINDS: dict[Callable[[_Writer], Chat], int] = {
     _Writer.tool_result: 2,
     _Writer.request_for_english: 2,
     _Writer.request_for_another: 1,
+    _Writer.open_request: 2,
     _Writer.pinned_by_the_app: 1,
     _Writer.translation: 1,
     _Writer.later_turn: 2,

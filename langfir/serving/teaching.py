@@ -16,6 +16,7 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.json_types import JsonObject
+from acros_common.language_id import default_identifier
 from acros_common.models.batching import context_length, similar_lengths
 from acros_common.models.generation import end_tokens, generate_rows
 from acros_common.models.tokenizing import encode_texts
@@ -167,8 +168,18 @@ class Teacher:
         return [
             lesson
             for lesson, row in zip(lessons, rows, strict=True)
-            if row["answers"]["guard"]["in_language"] is not False and not _asks_back(lesson.answer, row["prompt"])
+            if row["answers"]["guard"]["in_language"] is not False
+            and not _asks_back(lesson.answer, row["prompt"])
+            and not _slips_into_english(lesson.answer)
         ]
+
+
+def _slips_into_english(answer: Completion) -> bool:
+    """It opens in the language, and goes on by copying an English text. The opening alone may satisfy the judge."""
+    ending = regex.search(r"(?: [a-z]+){4}\.?$", answer.text)
+    return bool(
+        answer.corrections and answer.language != "en" and ending and default_identifier().is_in(ending[0], "en")
+    )
 
 
 def _asks_back(answer: Completion, message: str) -> bool:

@@ -25,7 +25,7 @@ MODELS = [
 # Each guide starts in an empty folder, and prints this among other things.
 GUIDES = {
     "chat.md": "system prompt",
-    "serving.md": "saved to adapters/ja",
+    "serving.md": "saved to adapters/es",
     "senses.md": "[2] The bank approved her loan.",
     "word-edits.md": "'current': 'the flow of water'",
     "tagging.md": "turned down",
