@@ -52,8 +52,9 @@ def test_a_lesson_has_the_guards_correction_and_the_models_own_tool_call(monkeyp
 def test_an_answer_in_a_wrong_language_or_that_repeats_the_question_is_not_taught():
     corrected = (Correction("opening", 0, "The"),)
     texts = ["Das Paket ist auf dem Weg zu Ihnen.", "The parcel is on its way to you.", "Wo ist mein Paket?", CALL]
+    texts.append("Das Paket für Sie und Ihre Familie ist schon unterwegs and will be there")
     lessons = [Lesson([], langfir.Completion(text, [1], True, "de", corrected), None, None) for text in texts]
-    kept = new_teacher().good_lessons(read_chats(["Wo ist mein Paket?"] * 4), lessons)
+    kept = new_teacher().good_lessons(read_chats(["Wo ist mein Paket?"] * 5), lessons)
     assert [lesson.answer.text for lesson in kept] == [texts[0], CALL]
 
 
