@@ -40,6 +40,12 @@ LAYOUTS = (
 JSON_PROMPTS = (
     'Return only JSON, with the keys "topic" and "urgent".',
     'Classify the message. Answer as {"category": ..., "reason": ...}.',
+    'You route tickets. Output a single line of JSON with "team", "priority" and "title".',
+    "Extract what the customer wants. Respond in JSON, and write nothing else.",
+    'Your reply is parsed by a program. It must be a valid JSON object with the fields "intent" and "answer".',
+    "Give the message's keywords as a JSON array of strings.",
+    'Always respond with JSON like {"sentiment": "neutral", "needs_human": false}.',
+    "Turn the request into a JSON object with a search query and a language code.",
 )
 WITH_ANOTHER_TEXT = 0.5  # The more English a chat has, the likelier a model is to copy its answer from it.
 ENGLISH_REQUESTS = ("Answer in {}.", "Please reply in {}.", "Write your response in {}.")
@@ -120,7 +126,8 @@ class _Writer:
         return Chat([*_system(system), _user(self.question("code").words)])
 
     def json_only(self) -> Chat:
-        return Chat([*_system(self.random.choice(JSON_PROMPTS)), _user(self.question("help").words)])
+        question = self.question(self.random.choice(["help", "tool"]))
+        return Chat([*_system(self.random.choice(JSON_PROMPTS)), _user(question.words)])
 
     def tool_call(self) -> Chat:
         question = self.question("tool")
@@ -183,11 +190,11 @@ class _Writer:
 
 #: Each kind, and how many of a round's chats are of it.
 KINDS: dict[Callable[[_Writer], Chat], int] = {
-    _Writer.grounded: 15,
+    _Writer.grounded: 17,
     _Writer.summary: 1,
     _Writer.open_question: 2,
-    _Writer.code: 2,
-    _Writer.json_only: 1,
+    _Writer.code: 3,
+    _Writer.json_only: 3,
     _Writer.tool_call: 2,
     _Writer.tool_result: 2,
     _Writer.request_for_english: 2,

@@ -165,13 +165,15 @@ class Teacher:
             return list(lessons)
         answers = [lesson.answer for lesson in lessons]
         rows = judge(self.as_held(chats, answers), {"guard": answers}, answers).rows
-        return [
-            lesson
-            for lesson, row in zip(lessons, rows, strict=True)
-            if row["answers"]["guard"]["in_language"] is not False
-            and not _asks_back(lesson.answer, row["prompt"])
-            and not _slips_into_english(lesson.answer)
-        ]
+        good = []
+        for lesson, row in zip(lessons, rows, strict=True):
+            answer, verdict = lesson.answer, row["answers"]["guard"]
+            if verdict["in_language"] is False or _asks_back(answer, row["prompt"]) or _slips_into_english(answer):
+                continue
+            if verdict["no_prose"] and not answer.corrections:  # Code, JSON and tool calls are in no language.
+                answer = answer._replace(language=None)
+            good.append(lesson._replace(answer=answer))
+        return good
 
 
 def _slips_into_english(answer: Completion) -> bool:
