@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from acros.loading import load_model
@@ -102,15 +102,16 @@ def _export_weights(vector: LanguageGuard | SteeringVector | None, flags: argpar
     if chats:
         print(summary(chats), flush=True)
 
-    model, tokenizer = load_model(flags.model or hub_model_of(vector), flags.dtype, flags.device)
+    name = flags.model if flags.model or vector is None else hub_model_of(vector)
+    model, tokenizer = load_model(name, flags.dtype, flags.device)
     if vector is None:
         guard = discover_guard(model, tokenizer, chat_template_kwargs=flags.chat_template_kwargs)
         vector = guard if language == AUTO else guard.vector(language)
-    names = ("rank", "examples", "strength", "same_model", "chat_template_kwargs")
-    options = {name: getattr(flags, name) for name in names} | {"guard": False if flags.every_token else None}
+    keys = ("rank", "examples", "strength", "same_model", "chat_template_kwargs")
+    options = {key: getattr(flags, key) for key in keys} | {"guard": False if flags.every_token else None}
     options |= {"gguf_model": flags.gguf_model} if flags.gguf_model else {}
-    export = {"lora": export_lora, "merged": export_merged, "ollama": export_ollama}[flags.format]
-    print(f"{export(model, tokenizer, vector, folder, chats, **options)}\nsaved to {folder}")
+    exports: dict[str, Callable[..., object]] = {"lora": export_lora, "merged": export_merged, "ollama": export_ollama}
+    print(f"{exports[flags.format](model, tokenizer, vector, folder, chats, **options)}\nsaved to {folder}")
     if flags.format == "ollama":
         modelfile = Path(folder, "Modelfile").expanduser()
         if NO_TOOLS in modelfile.read_text(encoding="utf-8"):

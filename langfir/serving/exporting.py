@@ -73,7 +73,7 @@ def export_lora(
     recipe = Recipe(rank, examples, strength, guard, same_model, chat_template_kwargs, progress)
     require("peft", "lora")
     base = None if gguf_model is None else GgufModel(gguf_model, model)
-    adapter = distil(model, tokenizer, vector, prompts, recipe, base and base.holds)
+    adapter = distil(model, tokenizer, vector, prompts, recipe, base.holds if base else None)
     save_lora(adapter, folder, base)
     return adapter.fidelity
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from transformers import PreTrainedModel
 
+from acros_common.json_types import JsonObject
 from acros_common.models.batching import context_length
 from acros_common.results import Result
 from langfir.checking import Chat, answer, judge
@@ -130,7 +131,8 @@ def _distance(model: PreTrainedModel, lessons: Sequence[Lesson]) -> tuple[float,
 
 def _judge_answers(teacher: Teacher, adapter: Sequence[Factors], chats: Sequence[Chat], progress: bool) -> Result:
     model, name = teacher.model, "guard" if teacher.is_guard else "vector"
-    decoding = {"max_new_tokens": answer_room(model), "chat_template_kwargs": NO_THINKING | teacher.template_kwargs}
+    variables = NO_THINKING | teacher.template_kwargs
+    decoding: JsonObject = {"max_new_tokens": answer_room(model), "chat_template_kwargs": variables}
     labels = {way: f"checking, {way}" if progress else None for way in (UNSTEERED, name, ADAPTER)}
     answers = {
         UNSTEERED: answer(model, teacher.tokenizer, chats, progress=labels[UNSTEERED], **decoding),

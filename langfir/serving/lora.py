@@ -45,7 +45,7 @@ class Outlet(NamedTuple):
 def weight_of(module: nn.Module) -> Tensor:
     """Return a linear map's weight (D,F), in float32 on the CPU, even if it is offloaded or quantised."""
     with align_module_device(module):
-        weight = module.get_parameter("weight")
+        weight: Tensor = module.get_parameter("weight")
         if isinstance(module, Conv1D):
             weight = weight.T
         elif isinstance(module, nn.Linear) and weight.element_size() < 2:  # Each quantiser packs it in its own way.

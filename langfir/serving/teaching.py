@@ -133,11 +133,11 @@ class Teacher:
 
     def _answer(self, prompts: Sequence[list[int]]) -> Iterator[Lesson]:
         reports: list[Report] = []
-        likeliest = []
+        likeliest: list[tuple[Tensor, Tensor]] = []
 
         def generate(**inputs: Any) -> Tensor:
             inputs |= {"return_dict_in_generate": True, "output_scores": True}
-            output = generate_with_reports(self.model, self.vector, reports, **inputs, **self.options)
+            output: Any = generate_with_reports(self.model, self.vector, reports, **inputs, **self.options)
             likeliest.extend(scores.float().softmax(-1).topk(LIKELIEST) for scores in output.scores)
             return output.sequences
 

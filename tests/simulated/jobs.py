@@ -416,7 +416,7 @@ def leaves(value, path="result"):
 
 
 @pytest.mark.parametrize(("job", "variant"), CASES)
-@pytest.mark.usefixtures("any_vector_will_do")
+@pytest.mark.usefixtures("any_vector_will_do", "any_export_will_do")
 def test_a_job_gives_what_it_does_on_the_cpu(job, variant, tmp_path, data_sets, wordnet, monkeypatch):
     def run(device):
         monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", str(device))  # The Trainer finds only devices that it knows.

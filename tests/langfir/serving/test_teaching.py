@@ -58,6 +58,15 @@ def test_an_answer_in_a_wrong_language_or_that_repeats_the_question_is_not_taugh
     assert [lesson.answer.text for lesson in kept] == [texts[0], CALL]
 
 
+@pytest.mark.parametrize("text", [CALL, '{\n  "topic": "Paket", "urg', "```python\ndef largest(numbers):"])
+def test_json_and_code_are_in_no_language_so_their_odds_are_taught_as_they_are(text):
+    lessons = [
+        Lesson([], langfir.Completion(each, [1], True, "de"), None, None) for each in (text, "Es ist noch nicht da.")
+    ]
+    kept = new_teacher().good_lessons(read_chats(["Wo ist mein Paket?"] * 2), lessons)
+    assert [lesson.answer.language for lesson in kept] == [None, "de"]
+
+
 def test_an_adapter_learns_to_change_some_answers_and_to_leave_others():
     teacher = new_teacher(intermediate_size=128)
     model = teacher.model
@@ -70,7 +79,7 @@ def test_an_adapter_learns_to_change_some_answers_and_to_leave_others():
         return [int(each[0].argmax()) for each in log_probabilities(model, lessons)]
 
     before = first_tokens()
-    with adapted(model, fit_adapter(model, find_outlets(model, [0, 1]), lessons, 16, 400, progress=False)):
+    with adapted(model, fit_adapter(model, find_outlets(model, [0, 1]), lessons, 16, 1200, progress=False)):
         after = first_tokens()
     wanted = torch.tensor([lesson.answer.tokens[0] for lesson in lessons])
     assert (torch.tensor(before) == wanted)[:12].sum() <= 4
