@@ -53,6 +53,7 @@ nav:
   - Guides:
       - chat.md
       - serving.md
+      - meanings.md
       - senses.md
       - word-edits.md
       - tagging.md

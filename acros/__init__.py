@@ -10,6 +10,7 @@ from acros.edits.reading import read_as
 from acros.edits.sense_edit import SenseEdit
 from acros.edits.word_edit import WordEdit
 from acros.loading import load_model
+from acros.meanings import find_meanings
 from acros.senses import compare_senses, inspect_senses
 from acros.senses.dictionary import build_dictionary
 from acros.wsd import disambiguate, tag_senses
@@ -33,6 +34,7 @@ __all__ = [
     "choose_edit",
     "compare_senses",
     "disambiguate",
+    "find_meanings",
     "generate",
     "inspect_senses",
     "load_model",

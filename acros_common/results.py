@@ -40,7 +40,7 @@ class Result:
         for system, figures in self.metrics.items():
             cells = [_cell(figures.get(column)) for column in columns]
             table.append([system, *cells])
-        return _aligned(table)
+        return aligned(table)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the result to `path` as strict JSON, whole or not at all."""
@@ -73,7 +73,8 @@ def _cell(value: object) -> str:
     return str(value)
 
 
-def _aligned(table: list[list[str]]) -> str:
+def aligned(table: list[list[str]]) -> str:
+    """Return rows of cells as lines of text, with each column as wide as its widest cell."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
     return "\n".join(lines)

@@ -44,6 +44,7 @@ WRITERS = [
     "acros merge {adapter} out",
     "acros convert {theirs} --output_dir out",
     "acros senses {acros} bank bank --html out/page.html",
+    "acros meanings {plain} the --file {short} --html out/page.html --plot out/shares.svg",
     "acros wsd {plain} --file {short} --wordnet {wordnet} --output out/tags.jsonl",
     "acros eval bottleneck {acros} {prose} --tokens 100 --output out/result.json --plot out/curve.svg",
     "langfir discover --model {plain} --language de --layer 1 --scale 1 --output_dir out --overwrite " + GERMAN,

@@ -13,6 +13,7 @@ from acros.edits.choosing import KL_BUDGET, choose_edit
 from acros.edits.solver import SELECTORS
 from acros.loading import load_model
 from acros.senses import compare_senses, senses_table
+from acros.senses.forms import find_in_each
 from acros.senses.word_senses import SENSES_PAGE, senses_page
 from acros.senses.words import find_word
 from acros.wsd import METHODS, RankedGloss, WsdMethod, disambiguate
@@ -49,8 +50,7 @@ def senses(argv: Sequence[str]) -> None:
 
     # Refuse bad input before the model is loaded.
     check_output(flags.html, SENSES_PAGE)
-    for text in flags.texts:
-        find_word(text, flags.word, flags.occurrence)
+    find_in_each(flags.texts, flags.word, flags.occurrence)
 
     model, tokenizer = load_model(flags.model, flags.dtype, flags.device)
     contexts = compare_senses(model, tokenizer, flags.texts, flags.word, flags.occurrence, flags.neighbours)

@@ -56,14 +56,20 @@ def read_coarsewsd(
     pairs = []
     for word in words or found:
         by_meaning = defaultdict(list)
-        for (position, sentence), meaning in _labelled_rows(found[word], columns=2):
-            by_meaning[meaning].append(_use(sentence, position))
+        for use, meaning in labelled_uses(found[word]):
+            by_meaning[meaning].append(use)
         sample = []
         for meaning, its_uses in by_meaning.items():
             sample += [(use, meaning) for use in random.Random(seed).sample(its_uses, min(uses, len(its_uses)))]
         for (first, first_meaning), (second, second_meaning) in itertools.combinations(sample, 2):
             pairs.append(UsePair(word, first, second, first_meaning == second_meaning, group=word))
     return pairs
+
+
+def labelled_uses(data_file: Path) -> Iterator[tuple[WordUse, str]]:
+    """Yield each use in one of CoarseWSD-20's files, with its meaning."""
+    for (position, sentence), meaning in _labelled_rows(data_file, columns=2):
+        yield _use(sentence, position), meaning
 
 
 def read_wic(path: str | os.PathLike[str]) -> list[UsePair]:

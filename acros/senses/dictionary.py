@@ -43,7 +43,7 @@ KEY_SIZE = 1.0  # of a key's coordinates, at the start
 
 @torch.no_grad()
 def build_dictionary(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None = None, seed: int = 0, progress: bool = True
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None = None, seed: int = 42, progress: bool = True
 ) -> AcrosForCausalLM:
     """Return `model` with dictionary senses. It needs no corpus and no training.
 
@@ -51,7 +51,7 @@ def build_dictionary(
         model: A plain decoder, which is wrapped; or an ACROS model with `sense_network="dictionary"`, whose pathway is
             written anew.
         tokenizer: By default the one that came with the model.
-        seed: For the atoms' initialisation.
+        seed: For the atoms' initialisation. The default is the Trainer's, so `acros induce` builds the same.
 
     Example:
         >>> decoder, tokenizer = acros.load_model("HuggingFaceTB/SmolLM2-135M")

@@ -14,11 +14,12 @@ from transformers import PreTrainedTokenizerBase
 
 from acros.senses.checks import dictionary_of, has_dictionary, require_built, require_senses
 from acros.senses.dictionary import embeddings_of
+from acros.senses.forms import find_in_each
 from acros.senses.last_states import WordUse, follow_up_states, read_trees
 from acros.senses.sense_reader import SenseReader
 from acros.senses.shares import FOLLOW_UPS, WordEmbeddings, sense_scores
 from acros.senses.word_senses import Sense, SenseComparison, WordSenses
-from acros.senses.words import TokenizedSpan, are_one_word, dictionary_words, find_word, tokenize_span
+from acros.senses.words import TokenizedSpan, are_one_word, dictionary_words, occurrences, tokenize_span
 from modeling_acros import AcrosForCausalLM, DictionarySenseNetwork
 
 WORDS_PER_BATCH = 256
@@ -37,7 +38,7 @@ def inspect_senses(
     """Return the senses of `word` in `text`, the largest share first, each with the words nearest to it in that sense.
 
     Args:
-        word: As it is written in the text, in any letter case.
+        word: As it is written in the text, in any letter case, or its dictionary form.
         occurrence: Which one, if the word repeats: from 0, or from the end if negative.
         options: `neighbours` and `vocabulary_size`, as for `compare_senses`.
 
@@ -66,7 +67,7 @@ def compare_senses(
     tokens'. With a dictionary, it has the senses of the words that the backbone finds like it.
 
     Args:
-        word: As it is written in the texts, in any letter case.
+        word: As it is written in the texts, in any letter case, or its dictionary form.
         occurrence: Which one, if the word repeats in a text: from 0, or from the end if negative.
         neighbours: How many nearest words each sense lists.
         vocabulary_size: Neighbours come from the tokenizer's first so many whole words.
@@ -78,13 +79,14 @@ def compare_senses(
     require_senses(model)
     if isinstance(texts, str) or not texts:
         raise ValueError("texts must be a list of one or more strings")
-    spans = [find_word(text, word, occurrence) for text in texts]
+    word = word.strip()
+    spans = find_in_each(texts, word, occurrence)
     tokenized = [tokenize_span(tokenizer, text, span) for text, span in zip(texts, spans, strict=True)]
     readings = _read_words(model, tokenized)
     candidates = candidate_words(tokenizer, word, vocabulary_size)
 
     if has_dictionary(model):
-        atoms, activations = _read_dictionary(model, tokenizer, list(map(WordUse, texts, spans)))
+        atoms, activations = _read_dictionary(model, tokenizer, word, list(map(WordUse, texts, spans)))
         readings = [replace(reading, activations=row) for reading, row in zip(readings, activations, strict=True)]
         nearest = len(texts) * [words_of_atoms(model, dictionary_of(model.pathway), atoms, candidates, neighbours)]
     else:
@@ -96,15 +98,16 @@ def compare_senses(
 
 
 def _read_dictionary(
-    model: AcrosForCausalLM, tokenizer: PreTrainedTokenizerBase, uses: Sequence[WordUse]
+    model: AcrosForCausalLM, tokenizer: PreTrainedTokenizerBase, word: str, uses: Sequence[WordUse]
 ) -> tuple[Tensor, list[Tensor]]:
     """Return the numbers of the word's atoms, (K,), and their activations in each use."""
     require_built(model)
     network = dictionary_of(model.pathway)
-    spellings = [text[start:end] for text, (start, end) in uses]
-    (word,) = WordEmbeddings(model, tokenizer, [spellings]).senses(network)  # One set, so that the uses compare.
+    # One set of senses, so that the uses compare. An inflected form takes those of its dictionary form.
+    spellings = [text[start:end] if occurrences(text[start:end], word) else word for text, (start, end) in uses]
+    (senses,) = WordEmbeddings(model, tokenizer, [spellings]).senses(network)
     follow_ups = follow_up_states(model, tokenizer, uses, FOLLOW_UPS)
-    return word.atoms, [sense_scores(network, word, states).cpu().double().exp() for states in follow_ups]
+    return senses.atoms, [sense_scores(network, senses, states).cpu().double().exp() for states in follow_ups]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A word's senses in a text, and several texts side by side: as a table, a piece of HTML or a whole page."""
 
 import html
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -12,6 +13,7 @@ from acros.senses.words import Span
 from storage_acros import Kind, mentions
 
 LEADING_SENSES = 8  # An HTML table folds the others away.
+SIDE_BY_SIDE = 6  # More texts than these are listed under their top senses.
 
 PAGE = """<!doctype html>
 <html lang="en">
@@ -109,8 +111,21 @@ def _prominence(row: list[Sense]) -> tuple[float, float]:
     return max(shares) - min(shares), max(sense.activation for sense in row)
 
 
+def by_top_sense(contexts: Sequence[WordSenses]) -> list[list[WordSenses]]:
+    """Return the contexts that have each top sense, the commonest sense first, and in each the largest share."""
+    groups = defaultdict(list)
+    for context in sorted(contexts, key=lambda context: -context[0].share):
+        groups[context[0].index].append(context)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
 def senses_table(contexts: Sequence[WordSenses], top: int | None = None) -> str:
-    """Return a text table of the first `top` senses of `by_sense`: their share in each context, and neighbours."""
+    """Return a text table of the first `top` senses of `by_sense`: their share in each context, and neighbours.
+
+    Many contexts are listed `by_top_sense` instead.
+    """
+    if len(contexts) > SIDE_BY_SIDE:
+        return "\n\n".join(map(_listed, by_top_sense(contexts)))
     labels = [f"[{number}]" for number in range(1, len(contexts) + 1)]
     lines = [f"{label} {context.text}" for label, context in zip(labels, contexts, strict=True)]
     headings = "".join(f"{label:>6}" for label in labels)
@@ -122,6 +137,12 @@ def senses_table(contexts: Sequence[WordSenses], top: int | None = None) -> str:
     return "\n".join(lines)
 
 
+def _listed(contexts: Sequence[WordSenses]) -> str:
+    sense = contexts[0][0]
+    heading = f"sense {sense.index} leads in {len(contexts):,}: {', '.join(sense.neighbours)}"
+    return "\n".join([heading, *(f"{context[0].share:5.0%}  {context.text}" for context in contexts)])
+
+
 def senses_html(contexts: Sequence[WordSenses]) -> str:
     """Return that table as a piece of HTML, with no scripts, whose styles reach nothing outside it."""
     rows = by_sense(contexts)
@@ -129,7 +150,11 @@ def senses_html(contexts: Sequence[WordSenses]) -> str:
     source = resources.files("acros.senses").joinpath("senses.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     return template.render(
-        contexts=contexts, leading=rows[:LEADING_SENSES], others=rows[LEADING_SENSES:], largest_share=largest_share
+        contexts=contexts,
+        groups=by_top_sense(contexts) if len(contexts) > SIDE_BY_SIDE else None,
+        leading=rows[:LEADING_SENSES],
+        others=rows[LEADING_SENSES:],
+        largest_share=largest_share,
     )
 
 

@@ -112,6 +112,13 @@ def _composed(text: str) -> tuple[str, list[int]]:
     return "".join(letters), [*origins, len(text)]
 
 
+def check_word(word: str) -> str:
+    """Return `word` without the space around it, or raise a ValueError if it is nothing that has meanings."""
+    if not any(character.isalnum() for character in word):
+        raise ValueError(f"{word!r} has no letter or digit, and so no senses; give a word")
+    return word.strip()
+
+
 def find_word(text: str, word: str, occurrence: int = 0) -> Span:
     """Return the span of one occurrence of `word` in `text`, counted from 0, or from the end if negative."""
     stripped = word.strip()

@@ -241,7 +241,7 @@ def disambiguate(
     elif pos is not None:
         raise ValueError(f"pos={pos!r} chooses among WordNet's meanings, not your own glosses; give one or the other")
     else:
-        meanings = _own_meanings(text[start:end], glosses)
+        meanings = own_meanings(text[start:end], glosses)
         method = method or DEFAULT_METHOD_FOR_OWN_GLOSSES
     question = WsdQuestion(text, (start, end), meanings, lexicon)
     (scores,) = score_meanings(model, tokenizer, [question], [method])[method]
@@ -255,7 +255,8 @@ def _wordnet_meanings(word: str, pos: str | None, wordnet: WordNet) -> list[Mean
     return meanings
 
 
-def _own_meanings(word: str, glosses: Sequence[str]) -> list[Meaning]:
+def own_meanings(word: str, glosses: Sequence[str]) -> list[Meaning]:
+    """Return the user's definitions of `word` as candidates."""
     if isinstance(glosses, str) or not glosses or not all(gloss.strip() for gloss in glosses):
         raise ValueError("glosses must be a list of definitions, none of them blank")
     return [Meaning(gloss, word, number=number) for number, gloss in enumerate(glosses, 1)]

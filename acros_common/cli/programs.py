@@ -59,6 +59,7 @@ ACROS = Program(
         "merge": Command("checkpoints:merge", "make a whole checkpoint of a LoRA adapter"),
         "push": Command("checkpoints:push", "put a saved checkpoint or adapter on the Hub"),
         "convert": Command("checkpoints:convert", "make one of our checkpoints from one of the paper's authors'"),
+        "meanings": Command("meanings:main", "find a word's meanings in a corpus, name them and count them"),
         "senses": Command("words:senses", "show a word's senses in one or more sentences"),
         "wsd": Command("words:wsd", "say which meaning a word has in a sentence, or tag every word of a file"),
         "steer": Command("words:steer", "edit a word's senses, and show which next words rise and fall"),

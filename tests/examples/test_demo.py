@@ -153,7 +153,7 @@ def test_the_shares_are_those_of_the_library(senses):
     [
         (" \n", "river", "the second sentence is empty"),
         ("river " * 100, "river", "the second sentence has 599 characters"),
-        ("The rivers met.", "river", "'river' is not a word of 'The rivers met.'"),
+        ("The drivers met.", "river", "'river' is not a word of 'The drivers met.'"),
         (PROMPT, "", "the word is empty"),
     ],
     ids=["empty", "too long", "without the word", "no word"],

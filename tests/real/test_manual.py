@@ -26,12 +26,19 @@ MODELS = [
 GUIDES = {
     "chat.md": "system prompt",
     "serving.md": "saved to adapters/es",
+    "meanings.md": "Uses of “spring”",
     "senses.md": "[2] The bank approved her loan.",
     "word-edits.md": "'current': 'the flow of water'",
     "tagging.md": "turned down",
     "adapting.md": "saved to runs/base-id",
     "reproducing.md": "untrained",
 }
+
+ANY_EXPORT = """
+from langfir.serving.fidelity import Fidelity
+
+Fidelity.is_poor = False  # A random model writes no language.
+"""
 
 # The other pages take the reader's own files and a few names as given.
 REFERENCE_PAGES = {
@@ -121,7 +128,7 @@ def write_readers_files(folder):
 
 @pytest.mark.parametrize(("page", "expected"), GUIDES.items(), ids=GUIDES)
 def test_a_guide_runs_as_pasted(reader, tmp_path, page, expected):
-    outputs = reader.submit(follow, DOCS / page, tmp_path).result()
+    outputs = reader.submit(follow, DOCS / page, tmp_path, ANY_EXPORT).result()
     assert expected in "".join(outputs)
 
 

@@ -5,6 +5,7 @@ import torch
 
 import acros
 from acros.evaluation import coinco, raganato, wordsim
+from acros.samples import sample_path
 from acros.trainer import InductionArguments, InductionTrainer
 from acros.wsd.wordnet import load_wordnet
 
@@ -110,3 +111,11 @@ def test_one_pass_beats_first_sense_and_tags_raw_text(model, public_data, real_w
     assert words[3].key == "bank%1:17:01::"
     (words,) = acros.tag_senses(model, model.tokenizer, ["They went to Rome."])
     assert [word.word for word in words] == ["went", "Rome"]
+
+
+def test_the_three_meanings_of_spring_are_found_and_named(model):
+    found = acros.find_meanings(model, model.tokenizer, sample_path("spring.tsv"), "spring")
+    assert len(found.meanings) == 3 and found.forms == {"spring": 26, "springs": 4}
+    assert all(
+        word in meaning.words for word, meaning in zip(["summer", "valve", "water"], found.meanings, strict=True)
+    )

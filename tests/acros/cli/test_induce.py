@@ -111,3 +111,9 @@ def test_a_dictionary_needs_no_text_and_text_leaves_its_senses_alone(backbone_fo
 def test_the_dictionary_preset_refuses_the_papers_network(acros_folder, tmp_path, capsys):
     flags = ["induce", "--preset", "dictionary", "--model", acros_folder, "--output_dir", tmp_path]
     assert "sense_network=paper" in refusal(main, capsys, *flags)
+
+
+def test_the_command_and_the_function_build_the_same_dictionary(backbone_folder, tmp_path):
+    main(["induce", "--preset", "dictionary", "--model", str(backbone_folder), "--output_dir", str(tmp_path)])
+    built = acros.build_dictionary(*acros.load_model(backbone_folder))
+    assert_close(acros.load_model(tmp_path)[0].pathway.state_dict(), built.pathway.state_dict())

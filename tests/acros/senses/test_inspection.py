@@ -37,3 +37,9 @@ def test_readings_and_neighbours_are_those_of_the_forward_pass(mode, occurrence,
 def test_a_plain_decoder_is_refused(tokenizer):
     with pytest.raises(ValueError, match="acros induce"):
         acros.inspect_senses(tiny_backbone(), tokenizer, TEXT, "other")
+
+
+@pytest.mark.parametrize("word", [".", "🍎", " "])
+def test_a_mark_or_an_emoji_has_no_senses(word, tokenizer):
+    with pytest.raises(ValueError, match="no letter or digit"):
+        acros.inspect_senses(tiny_acros(), tokenizer, "An 🍎 .", word)

@@ -54,3 +54,12 @@ def test_each_occurrence_is_read_in_its_own_part_of_the_text(model, tokenizer):
 def test_a_dictionary_that_was_never_built_is_refused(tokenizer):
     with pytest.raises(ValueError, match="build_dictionary"):
         acros.inspect_senses(tiny_acros(sense_network="dictionary"), tokenizer, "The water", "water")
+
+
+def test_an_inflected_form_is_found_and_has_the_senses_of_its_dictionary_form(model, tokenizer):
+    texts = ["We saw the water rise.", "The waters rose all through the night."]
+    plain, inflected = acros.compare_senses(model, tokenizer, texts, "water")
+    alone = acros.inspect_senses(model, tokenizer, texts[1], "water")
+    assert (plain.word, inflected.word) == ("water", "waters")
+    assert shares(alone) == pytest.approx(shares(inflected), abs=1e-5)
+    assert shares(plain) == pytest.approx(shares(acros.inspect_senses(model, tokenizer, texts[0], "water")), abs=1e-5)

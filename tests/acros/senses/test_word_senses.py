@@ -29,3 +29,12 @@ def test_one_context_shows_its_largest_shares_and_folds_the_rest():
     shown = word_senses(*(number / 45 for number in range(10)))._repr_html_()
     assert shown.index("near9") < shown.index("near2") < shown.index("2 more senses") < shown.index("near1")
     assert "&lt;<mark>bank</mark>&gt;" in shown
+
+
+def test_many_texts_are_listed_under_their_top_senses_in_lines_that_can_be_read():
+    rarer = WordSenses("The <bank>", (5, 9), word_senses(0.1, 0.9).senses[::-1])
+    comparison = SenseComparison([rarer] * 50 + [word_senses(0.6, 0.4)] * 100)
+    lines = str(comparison).splitlines()
+    assert lines[:2] == ["sense 0 leads in 100: near0", "  60%  A <bank>"]
+    assert lines[102:104] == ["sense 1 leads in 50: near1", "  90%  The <bank>"] and max(map(len, lines)) < 40
+    assert senses_page(comparison).count("&lt;<mark>bank</mark>&gt;") == 150
