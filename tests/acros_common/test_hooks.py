@@ -295,7 +295,8 @@ def test_our_own_work_neither_disturbs_another_thread_nor_sees_it(job, tmp_path)
         return langfir.export_lora(model, tiny_tokenizer(), tiny_vector(), tmp_path / name, examples=8).kl
 
     def answer_elsewhere(*_):
-        if threading.current_thread() is threading.main_thread() and model.model.layers[1].__dict__.get("forward"):
+        is_hooked = any("forward" in vars(module) for module in model.modules())
+        if threading.current_thread() is threading.main_thread() and is_hooked:
             meanwhile.append(pool.submit(logits_of, model.generate).result())
 
     alone = work("alone")

@@ -423,6 +423,7 @@ def test_a_job_gives_what_it_does_on_the_cpu(job, variant, tmp_path, data_sets, 
         torch.manual_seed(0)
         return dict(leaves(JOBS[job](Place(device, tmp_path / device.type, data_sets, wordnet))))
 
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)  # Else a guard is made in bfloat16.
     before = BACKEND.operators_run
     expected = run(torch.device("cpu"))
     assert BACKEND.operators_run == before, "it used the device unasked"
