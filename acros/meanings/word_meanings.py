@@ -1,6 +1,5 @@
 """A word's meanings in a corpus, their counts, and the ways to show them."""
 
-import html
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass, field
@@ -14,8 +13,8 @@ from scipy.stats import binomtest
 
 from acros.senses.words import Span
 from acros_common.figures import new_figure
+from acros_common.pages import WordPage
 from acros_common.results import aligned
-from storage_acros import Kind, mentions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,19 +27,8 @@ USES_ON_A_PAGE = 500  # of each meaning
 MOST_TICKS = 15
 COLOURS = ("#2f7fd1", "#d9692a", "#2e9e6b", "#a45bc4", "#c9a227", "#d1497a", "#3aa6b0", "#8a6a4f")
 
-PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="color-scheme" content="light dark">
-<title>Meanings of {word}</title>
-<body style="font: 15px/1.4 system-ui, sans-serif; max-width: 72rem; margin: 1.5rem auto; padding: 0 1rem">
-<h1 style="font-size: 1.4rem">Meanings of “{word}”</h1>
-{content}
-</body>
-</html>
-"""
-MEANINGS_PAGE = Kind("a page of meanings", lambda path: mentions(path, PAGE.partition("{word}")[0]))
+PAGE = WordPage("Meanings")
+MEANINGS_PAGE = PAGE.kind
 
 
 @dataclass(frozen=True)
@@ -181,7 +169,7 @@ class WordMeanings:
 
     def to_html(self) -> str:
         """Return one page, with no scripts: the counts, their bars, and a concordance of each meaning."""
-        return PAGE.format(word=html.escape(self.word), content=self._repr_html_())
+        return PAGE.render(self.word, self._repr_html_())
 
     def _repr_html_(self) -> str:
         source = resources.files("acros.meanings").joinpath("meanings.html").read_text(encoding="utf-8")

@@ -1,6 +1,5 @@
 """A word's senses in a text, and several texts side by side: as a table, a piece of HTML or a whole page."""
 
-import html
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,24 +9,13 @@ from typing import overload
 import jinja2
 
 from acros.senses.words import Span
-from storage_acros import Kind, mentions
+from acros_common.pages import WordPage
 
 LEADING_SENSES = 8  # An HTML table folds the others away.
 SIDE_BY_SIDE = 6  # More texts than these are listed under their top senses.
 
-PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="color-scheme" content="light dark">
-<title>Senses of {word}</title>
-<body style="font: 15px/1.4 system-ui, sans-serif; max-width: 72rem; margin: 1.5rem auto; padding: 0 1rem">
-<h1 style="font-size: 1.4rem">Senses of “{word}”</h1>
-{table}
-</body>
-</html>
-"""
-SENSES_PAGE = Kind("a page of senses", lambda path: mentions(path, PAGE.partition("{word}")[0]))
+PAGE = WordPage("Senses")
+SENSES_PAGE = PAGE.kind
 
 
 @dataclass(frozen=True)
@@ -160,4 +148,4 @@ def senses_html(contexts: Sequence[WordSenses]) -> str:
 
 def senses_page(contexts: Sequence[WordSenses]) -> str:
     """Return one HTML page, with no scripts, that leads with what differs between the contexts."""
-    return PAGE.format(word=html.escape(contexts[0].word), table=senses_html(contexts))
+    return PAGE.render(contexts[0].word, senses_html(contexts))

@@ -84,11 +84,13 @@ def export_merged(
     vector: LanguageGuard | SteeringVector,
     folder: str | os.PathLike[str],
     prompts: Source | None = None,
+    *,
+    chat_template_kwargs: JsonObject | None = None,
     **options: Any,
 ) -> Fidelity:
     """Write an ordinary model with `export_lora`'s adapter in its weights, and its tokenizer. `model` is not changed.
 
-    The `options` are those of `export_lora`, but for `gguf_model`.
+    The keywords are those of `export_lora`, but for `gguf_model`.
 
     Example:
         >>> export_merged(model, tokenizer, guard, "granite-guarded")
@@ -98,7 +100,7 @@ def export_merged(
     if getattr(model, "is_quantized", False):
         raise ValueError("a quantised model's weights cannot hold the change; load it in bfloat16, or export a LoRA")
     side_files = _side_files(model)
-    adapter = distil(model, tokenizer, vector, prompts, Recipe(**options))
+    adapter = distil(model, tokenizer, vector, prompts, Recipe(chat_template_kwargs=chat_template_kwargs, **options))
 
     weights = model.state_dict()
     for factors in adapter.factors:

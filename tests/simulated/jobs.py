@@ -256,12 +256,12 @@ def check(place):
 
 
 def export(place):
-    """Adam's steps magnify rounding, so the weights are not compared, but what the report says of them is."""
+    """The weights that are compared steer every token. Where a guard changes nothing, Adam follows mere rounding."""
     model = place.chat_model()
     fidelity = langfir.export_lora(model, CHAT_TOKENIZER, tiny_clamp(), place.folder / "lora", examples=8)
-    langfir.export_merged(model, CHAT_TOKENIZER, tiny_clamp(), place.folder / "merged", examples=8)
+    langfir.export_merged(model, CHAT_TOKENIZER, tiny_clamp(), place.folder / "merged", examples=8, guard=False)
     merged, _ = acros.load_model(place.folder / "merged", device=str(place.device))
-    return fidelity.tokens, fidelity.kl, fidelity.control_kl, merged(random_ids().to(place.device)).logits
+    return fidelity.tokens, fidelity.kl, fidelity.control_kl, merged(random_ids(2, 6).to(place.device)).logits
 
 
 def save_and_load(place):
@@ -416,7 +416,7 @@ def leaves(value, path="result"):
 
 
 @pytest.mark.parametrize(("job", "variant"), CASES)
-@pytest.mark.usefixtures("any_vector_will_do", "any_export_will_do")
+@pytest.mark.usefixtures("any_vector_will_do")
 def test_a_job_gives_what_it_does_on_the_cpu(job, variant, tmp_path, data_sets, wordnet, monkeypatch):
     def run(device):
         monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", str(device))  # The Trainer finds only devices that it knows.
@@ -424,6 +424,7 @@ def test_a_job_gives_what_it_does_on_the_cpu(job, variant, tmp_path, data_sets, 
         return dict(leaves(JOBS[job](Place(device, tmp_path / device.type, data_sets, wordnet))))
 
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)  # Else a guard is made in bfloat16.
+    monkeypatch.setattr("langfir.serving.fidelity.Fidelity.is_poor", False)  # A random model writes no language.
     before = BACKEND.operators_run
     expected = run(torch.device("cpu"))
     assert BACKEND.operators_run == before, "it used the device unasked"
