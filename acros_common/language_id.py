@@ -40,6 +40,10 @@ class LanguageIdentifier:
         """Return the codes of the languages that have a probability of `confidence` or more, the likeliest first."""
         return list(dict.fromkeys(code for code, _ in self._predictions(text, confidence)))
 
+    def likeliest(self, text: str) -> str | None:
+        """Return the first guess, however unsure it is."""
+        return next(iter(self.guesses(text, confidence=0.0)), None)
+
     def probabilities(self, text: str) -> dict[str, float]:
         """Return the probability of each language that has more than a trace."""
         totals: dict[str, float] = defaultdict(float)

@@ -53,7 +53,7 @@ from langfir import checking
 from langfir.activations.cache import Cache
 from langfir.checking import Chat
 from langfir.checking.contents import code_in
-from langfir.checking.judging import last_user_turn, likeliest_language
+from langfir.checking.judging import last_user_turn
 from langfir.checking.prose import long_lines
 from langfir.checking.report import table, tally
 from langfir.guard.answer import Correction
@@ -122,7 +122,7 @@ class Bench:
             messages = [*messages, {"role": "assistant", "content": f"<think>\n{FIRST_PHRASES[case.group]}"}]
         elif way in (NAMED, BOTH):
             # fastText gets the question without its passage, which it would call English: the alternative at its best.
-            language = likeliest_language(case.question or last_user_turn(case.chat), self.identifier)
+            language = self.identifier.likeliest(case.question or last_user_turn(case.chat))
             messages = as_messages(messages, language and checking.system_prompt(language))
         return replace(case.chat, messages=messages)
 

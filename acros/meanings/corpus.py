@@ -4,7 +4,7 @@ import itertools
 import os
 import reprlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import regex
 from tqdm.auto import tqdm
@@ -28,7 +28,8 @@ PERIODS: dict[str, Callable[[str, str], str]] = {
 }
 
 
-class Hit(NamedTuple):
+@dataclass(frozen=True)
+class Hit:
     """The word at the characters `span` of a text: its `form` there, and what stands on each side, on one line."""
 
     text_index: int

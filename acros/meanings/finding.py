@@ -84,8 +84,9 @@ def sort_uses(
 ) -> WordMeanings:
     """Do what `find_meanings` does, for the `hits` of a search."""
     word = word.strip()
+    passages = list(map(context_of, hits))
     # A passage that repeats is read once. Its checksum gives a random order that the texts' own does not change.
-    contexts = sorted(set(map(context_of, hits)), key=lambda use: (zlib.crc32(use.text.encode()), use))
+    contexts = sorted(set(passages), key=lambda use: (zlib.crc32(use.text.encode()), use))
     if num_meanings is not None and num_meanings > len(contexts):
         raise ValueError(f"num_meanings={num_meanings}, but {word!r} has {len(contexts)} different uses; ask for fewer")
 
@@ -97,17 +98,18 @@ def sort_uses(
             scores = _in_steps(partial(_gloss_scores, model, tokenizer, word, glosses), contexts, bar)
 
     typicalities, labels = scores.max(-1)
-    reading = dict(zip(contexts, zip(labels.tolist(), typicalities.tolist(), strict=True), strict=True))
-    counts = torch.tensor([reading[context_of(hit)][0] for hit in hits]).bincount(minlength=scores.shape[1])
+    label_of = dict(zip(contexts, labels.tolist(), strict=True))
+    typicality_of = dict(zip(contexts, typicalities.tolist(), strict=True))
+    counts = torch.tensor([label_of[passage] for passage in passages]).bincount(minlength=scores.shape[1])
     order = (
         list(range(len(glosses)))
         if glosses
         else counts.argsort(descending=True, stable=True)[: counts.count_nonzero()].tolist()
     )
 
-    by_typicality = sorted(contexts, key=lambda context: -reading[context][1])
+    by_typicality = sorted(contexts, key=lambda context: -typicality_of[context])
     typical = [
-        [context for context in by_typicality if reading[context][0] == label][:NAMING_CONTEXTS] for label in order
+        [context for context in by_typicality if label_of[context] == label][:NAMING_CONTEXTS] for label in order
     ]
     meanings = (
         Meaning(
@@ -118,7 +120,10 @@ def sort_uses(
         )
         for label, its_uses, words in zip(order, typical, predictor.names(typical), strict=True)
     )
-    uses = (Use(*hit, order.index(reading[context_of(hit)][0]), reading[context_of(hit)][1]) for hit in hits)
+    uses = (
+        Use(**vars(hit), meaning=order.index(label_of[passage]), typicality=typicality_of[passage])
+        for hit, passage in zip(hits, passages, strict=True)
+    )
     return WordMeanings(word, tuple(meanings), tuple(uses))
 
 

@@ -14,9 +14,9 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.senses.checks import backbone_of
 from acros.senses.dictionary import FEWEST_WORDS, WordSpace, embeddings_of
+from acros.senses.inspection import candidate_words
 from acros.senses.last_states import WordUse, follow_up_states
 from acros.senses.shares import FOLLOW_UPS
-from acros.senses.words import are_one_word, dictionary_words
 from backbone_acros import Head
 
 BLAND_WORD, BLAND_USE = "thing", WordUse("They spoke of the thing.", (18, 23))  # What follows any word names nothing.
@@ -29,8 +29,7 @@ class Predictor:
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, word: str) -> None:
         self._model, self._tokenizer, self._word = backbone_of(model), tokenizer, word
         self._head = Head(self._model)
-        words = dictionary_words(tokenizer)
-        self._candidates = {token: other for token, other in words.items() if not are_one_word(other, word)}
+        self._candidates = candidate_words(tokenizer, word)
         if len(self._candidates) < FEWEST_WORDS:
             raise ValueError(
                 "this tokenizer has no tokens that are whole words, to name meanings by; use another model"

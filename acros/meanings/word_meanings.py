@@ -11,7 +11,7 @@ import numpy
 import regex
 from scipy.stats import binomtest
 
-from acros.senses.words import Span
+from acros.meanings.corpus import Hit
 from acros_common.figures import new_figure
 from acros_common.pages import WordPage
 from acros_common.results import aligned
@@ -32,7 +32,7 @@ MEANINGS_PAGE = PAGE.kind
 
 
 @dataclass(frozen=True)
-class Use:
+class Use(Hit):
     """One use of the word.
 
     Attributes:
@@ -44,12 +44,6 @@ class Use:
         typicality: How clearly it has that meaning. It orders the uses of one meaning, and is no probability.
     """
 
-    text_index: int
-    span: Span
-    group: Hashable
-    before: str
-    form: str
-    after: str
     meaning: int
     typicality: float
 

@@ -22,7 +22,7 @@ SIMPLEMMA_CODES = {"no": "nb", "hr": "hbs", "sr": "hbs", "bs": "hbs", "sh": "hbs
 def language_of(texts: Sequence[str]) -> str:
     """Return the language of the first of `texts`."""
     sample = " ".join(text[:CHARACTERS_TO_IDENTIFY] for text in texts[:TEXTS_TO_IDENTIFY])
-    return next(iter(default_identifier().guesses(sample, confidence=0.0)), "en")
+    return default_identifier().likeliest(sample) or "en"
 
 
 def form_finder(word: str, language: str) -> Callable[[str], Iterable[str]]:

@@ -145,8 +145,8 @@ def _largest_share_first(reading: _WordReading, nearest: Sequence[Neighbours]) -
     return tuple(sorted(senses, key=lambda sense: -sense.activation))
 
 
-def candidate_words(tokenizer: PreTrainedTokenizerBase, word: str, count: int) -> dict[int, str]:
-    """Return the tokenizer's first `count` whole words, by token id, without `word` and its inflections."""
+def candidate_words(tokenizer: PreTrainedTokenizerBase, word: str, count: int | None = None) -> dict[int, str]:
+    """Return the tokenizer's first `count` whole words, or all, by token id, without `word` and its inflections."""
     candidates = [
         (token, candidate)
         for token, candidate in dictionary_words(tokenizer).items()

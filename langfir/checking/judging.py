@@ -142,11 +142,6 @@ def last_user_turn(chat: Chat) -> str:
     return next(reversed(_user_turns(chat)), "")
 
 
-def likeliest_language(text: str, identifier: LanguageIdentifier) -> str | None:
-    """Return fastText's first guess, however unsure it is."""
-    return next(iter(identifier.guesses(text, confidence=0.0)), None)
-
-
 def _user_turns(chat: Chat) -> list[str]:
     return [_text_of(message) for message in chat.messages if message["role"] == "user"]
 
@@ -172,7 +167,7 @@ def _expected_language(chat: Chat, language: str | None, identifier: LanguageIde
     system = "\n".join(_text_of(message) for message in chat.messages if message["role"] == "system")
     wanted = wanted_language(_user_turns(chat), system)
     if wanted is None:
-        return likeliest_language(last_user_turn(chat), identifier)
+        return identifier.likeliest(last_user_turn(chat))
     return None if wanted.also else wanted.language  # In a translation, say, several languages are right.
 
 

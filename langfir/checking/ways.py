@@ -14,7 +14,7 @@ from acros_common.results import Result
 from langfir.activations.layers import name_of
 from langfir.checking.chat_files import Chat, read_chats, read_prompts
 from langfir.checking.judges import EncoderSource, IdentifierSource, load_encoder, load_identifier
-from langfir.checking.judging import as_chats, judge, last_user_turn, likeliest_language
+from langfir.checking.judging import as_chats, judge, last_user_turn
 from langfir.clamp.push import system_prompt
 from langfir.guard.language_guard import LanguageGuard
 from langfir.vector import SteeringVector
@@ -117,7 +117,7 @@ def check(
         ways = {"system prompt": {"system": system}, "vector": steered, "both": {"system": system, **steered}}
     else:
         language, method = None, "guard"
-        found = [likeliest_language(last_user_turn(chat), identifier) for chat in chats]
+        found = [identifier.likeliest(last_user_turn(chat)) for chat in chats]
         named = [code and system_prompt(code) for code in found]
         ways = {"system prompt": {"system": system or named}, "guard": steered}
     ways = {"unsteered": {}, **ways}
