@@ -11,8 +11,8 @@ try:  # In a checkpoint the files form a package; installed, they are top-level 
 except ImportError:
     from storage_acros import check_version
 
-FORMAT_VERSION = 3
-SENSE_NETWORKS = ("paper", "dictionary")
+FORMAT_VERSION = 4
+SENSE_NETWORKS = ("paper", "dictionary", "meanings")
 USUAL_NORM_EPS = 1e-5
 MAX_SENSES = 1024
 OUTPUT_MODES = ("residual", "backpack")
@@ -40,7 +40,8 @@ class AcrosConfig(PreTrainedConfig):
         format_version: the format that a checkpoint was stored in. An earlier one is read, and saved as the newest.
             A later one is refused.
         sense_network: "paper" is the ACROS paper's MLP, which must be trained. "dictionary" is ours: a token's senses
-            are its K nearest atoms, which `acros.build_dictionary` finds in the backbone's embeddings.
+            are its K nearest atoms, which `acros.build_dictionary` finds in the backbone's embeddings. "meanings" is
+            that dictionary with a reader, which induction trains to give every word's senses in one pass.
         num_atoms: the size of that dictionary.
         sense_norm_eps: the epsilon of the LayerNorms in the paper's network.
         names_backbone: whether this is the configuration of a checkpoint that holds the pathway alone, and names its
@@ -81,7 +82,7 @@ class AcrosConfig(PreTrainedConfig):
             raise ValueError(f"output_mode={output_mode!r}; use one of {', '.join(OUTPUT_MODES)}")
         if sense_network not in SENSE_NETWORKS:
             raise ValueError(f"sense_network={sense_network!r}; use one of {', '.join(SENSE_NETWORKS)}")
-        if sense_network == "dictionary":
+        if sense_network != "paper":
             _check_dictionary(num_atoms, num_senses, output_mode)
 
         self.text_config = _backbone_config(text_config)
@@ -164,7 +165,7 @@ def _check_dictionary(num_atoms: int, num_senses: int, output_mode: str) -> None
     if not isinstance(num_atoms, int) or num_atoms < num_senses:
         raise ValueError(f"num_atoms={num_atoms!r}; use a whole number of at least num_senses, {num_senses}")
     if output_mode == "backpack":
-        raise ValueError("the Backpack control needs the paper's sense network; leave out sense_network='dictionary'")
+        raise ValueError("the Backpack control needs the paper's sense network; leave out sense_network")
 
 
 def _backbone_config(config: PreTrainedConfig | JsonObject | None) -> PreTrainedConfig:

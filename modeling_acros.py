@@ -12,7 +12,7 @@ import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -39,6 +39,7 @@ try:  # In a checkpoint the files form a package; installed, they are top-level 
     from .configuration_acros import AcrosConfig
     from .hub_acros import push  # noqa: F401  Transformers 5.0 copies only the files that this one imports.
     from .origin_acros import is_quantized
+    from .reader_acros import ContextReader, largest_shares, layers_read
     from .saving_acros import AcrosPreTrainedModel, load_backbone, origin_of
     from .storage_acros import Kind  # noqa: F401
 except ImportError:
@@ -56,6 +57,7 @@ except ImportError:
     from cache_acros import SenseCacheLayer, cached_length, given_cache
     from configuration_acros import AcrosConfig
     from origin_acros import is_quantized
+    from reader_acros import ContextReader, largest_shares, layers_read
     from saving_acros import AcrosPreTrainedModel, load_backbone, origin_of
 
 QUERY_BLOCK = 128  # C is computed for this many positions at a time.
@@ -243,17 +245,20 @@ class DictionarySenseNetwork(nn.Module):
 
 
 class SensePathway(nn.Module):
-    """All that induction trains: the sense network, the contextualization layer and the gate."""
+    """All that induction trains: the sense network, the contextualization layer, the gate, and our reader."""
 
     def __init__(self, config: AcrosConfig, width: int, head_width: int) -> None:
         super().__init__()
         config.check_head_width(head_width)
         self.num_senses = config.num_senses
-        network = DictionarySenseNetwork if config.sense_network == "dictionary" else SenseNetwork
+        network = SenseNetwork if config.sense_network == "paper" else DictionarySenseNetwork
         self.sense_network: SenseNetwork | DictionarySenseNetwork = network(config, width, head_width)
         self.contextualization = nn.Linear(head_width, 2 * head_width)
         self.convex_weights = nn.Linear(head_width, config.num_senses) if config.output_mode == "backpack" else None
         self.gate = nn.Parameter(torch.zeros(()))
+        self.reader = None
+        if config.sense_network == "meanings":
+            self.reader = ContextReader(config.num_atoms, width, config.get_text_config().hidden_size, head_width)
 
     def forward(
         self,
@@ -302,6 +307,9 @@ class AcrosOutput(CausalLMOutputWithPast):
         base_states: B, the backbone's input to its head, (B,T,D).
         final_states: H, ours, (B,T,D).
         distinct_senses: (U,K,D), with sense_rows, (B,J), giving each position's row in it.
+    With `output_shares=True`, for a pathway that has a reader. A word is read at its last token:
+        meanings: what each token means where it stands, among the whitened embeddings, (B,T,width).
+        sense_atoms: the numbers of the K atoms nearest to that, (B,T,K), with their sense_shares, (B,T,K).
     """
 
     senses: Tensor | None = None
@@ -310,6 +318,9 @@ class AcrosOutput(CausalLMOutputWithPast):
     final_states: Tensor | None = None
     distinct_senses: Tensor | None = None
     sense_rows: Tensor | None = None
+    meanings: Tensor | None = None
+    sense_atoms: Tensor | None = None
+    sense_shares: Tensor | None = None
     aux_loss: Tensor | None = None
     router_logits: tuple[Tensor, ...] | None = None
 
@@ -408,9 +419,10 @@ class AcrosForCausalLM(WrapsBackbone, AcrosPreTrainedModel, GenerationMixin):
         return_dict: bool | None = None,
         cache: Cache | None = None,
         base_states: Tensor | None = None,
+        output_shares: bool = False,
         **kwargs: Any,
     ) -> AcrosOutput | tuple[object, ...]:
-        """Return what any causal LM's `forward` does. See `AcrosOutput` for `output_senses` and `output_states`.
+        """Return what any causal LM's `forward` does. See `AcrosOutput` for our own `output_...` flags.
 
         `sense_scales`, (B,K,J), multiplies each position's senses in every mixture: this is how senses are edited.
         `cache` is another name for `past_key_values`. With `base_states`, (B,T,D), from an earlier pass on the same
@@ -419,6 +431,10 @@ class AcrosForCausalLM(WrapsBackbone, AcrosPreTrainedModel, GenerationMixin):
         cache = given_cache(past_key_values, cache)
         batch = TokenBatch(input_ids, inputs_embeds, attention_mask, position_ids, past=cached_length(cache))
         kept = KeptLogits(logits_to_keep, batch.positions, needs_all_states=output_states)
+        wants_layers = kwargs.get("output_hidden_states")
+        if output_shares:
+            self._check_can_read(sees_whole_text=base_states is None and not cached_length(cache))
+            kwargs["output_hidden_states"] = True
         if base_states is not None:
             if cache is not None or labels is not None:
                 raise ValueError("base_states stand in for the backbone, whose cache and loss they cannot give")
@@ -435,7 +451,7 @@ class AcrosForCausalLM(WrapsBackbone, AcrosPreTrainedModel, GenerationMixin):
             kwargs["labels"] = labels
 
         extras: dict[str, Tensor] = {}
-        head_inputs = []
+        head_inputs, bases = [], []
 
         @torch.compiler.disable
         def add_senses(base: Tensor) -> Tensor:
@@ -448,6 +464,7 @@ class AcrosForCausalLM(WrapsBackbone, AcrosPreTrainedModel, GenerationMixin):
             if output_states:
                 extras.update(base_states=base, final_states=final)
                 extras.update(distinct_senses=decode(layer.senses), sense_rows=layer.rows)
+            bases.append(base)
             head_inputs.append(kept.select(final, like=base))
             return head_inputs[-1]
 
@@ -458,9 +475,15 @@ class AcrosForCausalLM(WrapsBackbone, AcrosPreTrainedModel, GenerationMixin):
         else:
             output = CausalLMOutputWithPast(logits=self.logits_of(add_senses(base_states)))
 
-        usual = (output.get("loss"), output.logits, cache, output.get("hidden_states"), output.get("attentions"))
+        fields = dict(output)
+        if output_shares:
+            extras.update(self._read_shares(layers_read(output.hidden_states, *bases), batch.documents))
+            if not wants_layers:
+                del fields["hidden_states"]
+
+        usual = (fields.get("loss"), output.logits, cache, fields.get("hidden_states"), fields.get("attentions"))
         result = AcrosOutput(*usual)
-        for name, value in (*extras.items(), *output.items()):
+        for name, value in (*extras.items(), *fields.items()):
             if name not in result:
                 result[name] = value
         (result.last_hidden_state,) = head_inputs
@@ -486,6 +509,18 @@ class AcrosForCausalLM(WrapsBackbone, AcrosPreTrainedModel, GenerationMixin):
             rows = layer.add_tokens(batch.tokens, encode_tokens).to(device)
         scales = None if scales is None else scales.to(device)
         return pathway(base.to(pathway.gate), layer, rows, batch.documents.to(device), positions.to(device), scales)
+
+    def _check_can_read(self, sees_whole_text: bool) -> None:
+        if self.pathway.reader is None:
+            raise ValueError("output_shares needs a pathway with a reader; train one with `acros induce`")
+        if not sees_whole_text:
+            raise ValueError("output_shares reads a whole text at once; pass no filled cache and no base_states")
+
+    def _read_shares(self, layers: list[Tensor], documents: Tensor) -> dict[str, Tensor]:
+        reader = cast(ContextReader, self.pathway.reader)
+        meanings = reader(layers, documents)
+        atoms, shares = largest_shares(meanings.detach(), reader.atoms, self.config.num_senses)
+        return {"meanings": meanings, "sense_atoms": atoms, "sense_shares": shares}
 
     def senses_of(self, token_ids: Tensor) -> Tensor:
         """Return the sense vectors of tokens, which no context changes: (...) to (...,K,D)."""

@@ -42,7 +42,7 @@ MODEL_FILES = ("config.json", REFERENCE_FILE, *WEIGHT_FILES)
 PEFT_FILES = ("adapter_config.json", "adapter_model.safetensors")
 CODE_FILES = tuple(
     f"{name}_acros.py"
-    for name in ("modeling", "configuration", "backbone", "cache", "origin", "saving", "storage", "hub")
+    for name in ("modeling", "configuration", "backbone", "cache", "reader", "origin", "saving", "storage", "hub")
 )
 HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only", "subfolder")
 # Keywords of `from_pretrained` that are about the checkpoint, and not about a backbone that it names.

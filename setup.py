@@ -51,6 +51,7 @@ setup(
         "hub_acros",
         "modeling_acros",
         "origin_acros",
+        "reader_acros",
         "saving_acros",
         "storage_acros",
     ],

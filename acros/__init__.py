@@ -11,7 +11,7 @@ from acros.edits.sense_edit import SenseEdit
 from acros.edits.word_edit import WordEdit
 from acros.loading import load_model
 from acros.meanings import find_meanings
-from acros.senses import compare_senses, inspect_senses
+from acros.senses import compare_senses, inspect_senses, read_senses
 from acros.senses.dictionary import build_dictionary
 from acros.wsd import disambiguate, tag_senses
 from acros_common.data import read_parallel, read_texts
@@ -40,6 +40,7 @@ __all__ = [
     "load_model",
     "read_as",
     "read_parallel",
+    "read_senses",
     "read_texts",
     "tag_senses",
 ]

@@ -12,6 +12,7 @@ from transformers.pytorch_utils import Conv1D
 from transformers.utils import cached_file
 
 from acros.card import render_model_card
+from acros.senses.checks import has_reader
 from acros_common.extras import require
 from acros_common.hub import download_file, hub_options
 from configuration_acros import AcrosConfig
@@ -68,12 +69,13 @@ def add_lora(model: AcrosForCausalLM, rank: int, lexicon_rank: int | None = None
 
 
 def language_modules(model: AcrosForCausalLM) -> set[nn.Module]:
-    """Return the modules that text passes through. A multimodal backbone has others, which would get no gradient."""
+    """Return the modules that text passes through. A reader and a multimodal backbone's others get no gradient."""
     backbone = model.backbone
     is_multimodal = backbone.config.get_text_config() is not backbone.config
     decoder = backbone.get_decoder() if is_multimodal else backbone
     parts = (decoder, model.get_input_embeddings(), model.get_output_embeddings(), model.pathway)
-    return {module for part in parts for module in part.modules()}
+    modules = {module for part in parts for module in part.modules()}
+    return modules - set(model.pathway.reader.modules()) if has_reader(model) else modules
 
 
 def write_adapter(model: PeftModel, folder: Path, state_dict: dict[str, Tensor] | None = None) -> None:

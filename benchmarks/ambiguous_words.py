@@ -1,7 +1,7 @@
 """Does the top sense name a sentence's meaning, and does `read_as` move a word to a gloss? Each beside its controls.
 
 ambiguous_words.tsv is model-written. Each word has two meanings, each with a gloss, a sentence, and a continuation of
-"The WORD". The methods were tuned on its split `tune`.
+"The WORD". The methods were tuned on its splits `tune` and `tune-names`, which has no continuations.
 """
 
 import argparse
@@ -17,18 +17,17 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 import acros
-from acros.senses.dictionary import random_dictionary
-from acros.senses.inspection import candidate_words, words_of_atoms
+from acros.senses import WordSenses
+from acros.senses.dictionary import dictionary_control
 from acros.senses.last_states import WordUse
-from acros.senses.shares import UsesRead
-from acros.senses.words import are_one_word, find_word
+from acros.senses.shares import Dictionary
+from acros.senses.words import find_word
 from acros_common.models.batching import pad
 from acros_common.models.losses import sentence_losses
 from backbone_acros import head_input
 
 JUDGE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 NEIGHBOURS = 6
-VOCABULARY = 12_000
 NEAR = 3  # The strict test wants the right gloss among this many nearest, of all the split's.
 
 
@@ -44,41 +43,29 @@ class Case(NamedTuple):
 
 def top_senses(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, cases: list[Case]
-) -> dict[str, list[list[str]]]:
-    """Return, for the model and each control, the words that name each case's top sense."""
+) -> dict[str, list[WordSenses]]:
+    """Return, for the model and each control, the senses of each case."""
     uses = [WordUse(case.sentence, find_word(case.sentence, case.word)) for case in cases]
-    read = UsesRead(model, tokenizer, uses, [text[start:end] for text, (start, end) in uses])
-    network = model.pathway.sense_network
-    control = random_dictionary(model, tokenizer).sense_network
-    atoms, shares = read.shares(network)
-    control_atoms, control_shares = read.shares(control)
-    chosen = {
-        "model": (network, atoms.gather(1, shares.argmax(1, keepdim=True))),
-        "random atoms": (control, control_atoms.gather(1, control_shares.argmax(1, keepdim=True))),
-        "first sense": (network, atoms[:, :1]),
-    }
-
-    words = candidate_words(tokenizer, "", VOCABULARY)
-    nearest = {
-        name: words_of_atoms(model, its, top[:, 0], words, 2 * NEIGHBOURS) for name, (its, top) in chosen.items()
-    }
-    head = model.get_output_embeddings().weight[list(words)]
-    logits = (read.follow_ups.mean(1) - network.state_mean) @ head.T
-    spellings = list(words.values())
-    nearest["follow-up states"] = [[spellings[n] for n in row] for row in logits.topk(2 * NEIGHBOURS).indices.tolist()]
-    return {name: list(map(_without_own_word, cases, lists)) for name, lists in nearest.items()}
+    found = {}
+    for name, pathway in {"model": model.pathway, **dictionary_control(model, tokenizer)}.items():
+        dictionary = Dictionary(model, tokenizer, pathway)
+        meanings = dictionary.meanings(uses)
+        found[name] = dictionary.senses(uses, meanings, NEIGHBOURS)
+        if name == "model":  # A sense's words are chosen to fit the use. These are the atom's own, for any use.
+            tops = dictionary.atoms[[senses[0].index for senses in found[name]]]
+            found["the same atom's fixed words"] = dictionary.senses(uses, tops, NEIGHBOURS)
+            alone = [WordUse(case.word, (0, len(case.word))) for case in cases]
+            found["the word without its sentence"] = dictionary.senses(alone, dictionary.meanings(alone), NEIGHBOURS)
+    return found
 
 
-def _without_own_word(case: Case, words: list[str]) -> list[str]:
-    return [word for word in words if not are_one_word(word, case.word)][:NEIGHBOURS]
-
-
-def report_naming(cases: list[Case], named: dict[str, list[list[str]]]) -> None:
+def report_naming(cases: list[Case], found: dict[str, list[WordSenses]]) -> None:
     """Print how often the judge finds the top sense's words nearer the right gloss than the word's other one."""
     judge = SentenceTransformer(JUDGE)
     glosses = judge.encode([case.gloss for case in cases], convert_to_tensor=True, normalize_embeddings=True)
     numbers = torch.arange(len(cases))
-    for system, lists in named.items():
+    for system, by_case in found.items():
+        lists = [list(senses[0].neighbours) for senses in by_case]
         names = torch.stack(
             [judge.encode(words, convert_to_tensor=True, normalize_embeddings=True).mean(0) for words in lists]
         )
@@ -86,7 +73,12 @@ def report_naming(cases: list[Case], named: dict[str, list[list[str]]]) -> None:
         right = cosines[numbers, numbers]
         beats_other = right > cosines[numbers, numbers ^ 1]
         is_near = (cosines > right[:, None]).sum(1) < NEAR
-        print(f"{system}: names the meaning {_mean(beats_other):.0%}; strictly {_mean(beats_other & is_near):.0%}")
+        is_strict = beats_other & is_near
+        unfit = torch.tensor([not senses.fits for senses in by_case])
+        print(
+            f"{system}: names the meaning {_mean(beats_other):.0%}; strictly {_mean(is_strict):.0%}; "
+            f"says that no sense fits in {unfit.sum()}, of which {(unfit & is_strict).sum()} are right"
+        )
 
 
 def _mean(marks: Tensor) -> float:
@@ -130,22 +122,24 @@ def report_edits(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, cas
 def main() -> None:
     """Print both measures for one model."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="From `acros induce --preset dictionary`.")
+    parser.add_argument("model", help="From `acros induce`, with the preset meanings or dictionary.")
     parser.add_argument("--split", choices=("tune", "test"), default="test")
+    parser.add_argument("--no_edits", action="store_true", help="Only name the meanings, which takes seconds.")
     parser.add_argument("--show", action="store_true", help="Also print each sentence's top sense.")
     parser.add_argument("--no_edit_controls", action="store_true", help="Halves the time.")
     flags = parser.parse_args()
 
     with Path(__file__).with_suffix(".tsv").open(encoding="utf-8") as file:
-        cases = [Case(**row) for row in csv.DictReader(file, delimiter="\t") if row["split"] == flags.split]
+        cases = [Case(**row) for row in csv.DictReader(file, delimiter="\t") if row["split"].startswith(flags.split)]
     model, tokenizer = acros.load_model(flags.model)
-    named = top_senses(model, tokenizer, cases)
+    found = top_senses(model, tokenizer, cases)
     if flags.show:
-        for case, words in zip(cases, named["model"], strict=True):
-            print(f"{case.word}: {case.gloss} | {', '.join(words)}")
+        for case, senses in zip(cases, found["model"], strict=True):
+            print(f"{case.word}: {case.gloss} | {senses[0].share:.0%} {', '.join(senses[0].neighbours)}")
     print(f"{len(cases)} cases")
-    report_naming(cases, named)
-    report_edits(model, tokenizer, cases, not flags.no_edit_controls)
+    report_naming(cases, found)
+    if not flags.no_edits:
+        report_edits(model, tokenizer, [case for case in cases if case.continuation], not flags.no_edit_controls)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Give SmolLM2-135M senses, look at a word's in two sentences, and edit one. Takes every flag of `acros induce`."""
+"""Teach SmolLM2-135M's pathway to read word senses in one pass, and edit one. Takes every flag of `acros induce`.
+
+With no --data the model writes its own text to learn from. That takes about eight minutes on two cores.
+"""
 
 import sys
 
@@ -7,32 +10,35 @@ from transformers import PreTrainedTokenizerBase
 import acros
 from acros.cli import one_line_errors
 from acros.cli.induce import induce
-from acros.samples import sample_path
 from acros.senses import senses_table
+from acros.senses.checks import has_reader
+from acros.senses.dictionary import dictionary_control
 from acros_common.models.generation import greedy_options
 
+USES = [
+    ("bank", "She sat on the bank of the river."),
+    ("bank", "The bank approved her loan."),
+    ("cell", "The prisoner was locked in his cell."),
+    ("cell", "Each cell divides and copies its DNA."),
+]
 WORD = "bank"
-SENTENCES = ["She sat on the bank of the river.", "The bank approved her loan."]
 PROMPT = "They walked to the bank and"
 
 
 def main() -> None:
-    # The senses need no text. The model-written sample only fits the gate and the attention.
-    sample = str(sample_path("prose.txt"))
     with one_line_errors("run_induction.py"):
-        trainer = induce(sys.argv[1:], preset="dictionary", data=sample, output_dir="runs/example")
+        trainer = induce(sys.argv[1:], output_dir="runs/example", logging_strategy="no")
     if trainer is None:  # Only the main process reports, and a dry run has nothing to report.
         return
 
-    results = trainer.run_results()
-    if "eval_perplexity" in results:
-        print(f"\nHeld-out perplexity before (the backbone): {results['eval_backbone_perplexity']:.2f}")
-        print(f"Held-out perplexity after:                 {results['eval_perplexity']:.2f}")
-    print(f"Gate: {results['gate']:.4f}\n")
-
     model, tokenizer = acros.load_model(trainer.args.output_dir)
-    senses_by_sentence = acros.compare_senses(model, tokenizer, SENTENCES, WORD)
-    print(senses_table(senses_by_sentence, top=5))
+    report(trainer.run_results())
+    if has_reader(model):
+        compare_with_untrained(model, tokenizer)
+
+    sentences = [sentence for word, sentence in USES if word == WORD]
+    senses_by_sentence = acros.compare_senses(model, tokenizer, sentences, WORD)
+    print(f"\n{senses_table(senses_by_sentence, top=5)}")
 
     top_sense = senses_by_sentence[0][0]
     edit = acros.read_as(model, tokenizer, WORD, top_sense)
@@ -40,6 +46,30 @@ def main() -> None:
     print(f"before: {continue_prompt(model, tokenizer)!r}")
     with edit.apply(model):
         print(f" after: {continue_prompt(model, tokenizer)!r}")
+
+
+def report(results: dict[str, float]) -> None:
+    if "eval_perplexity" in results:
+        print(f"\nHeld-out perplexity before (the backbone): {results['eval_backbone_perplexity']:.2f}")
+        print(f"Held-out perplexity after:                 {results['eval_perplexity']:.2f}")
+    print(f"Gate: {results['gate']:.4f}")
+    if "eval_words" in results:
+        print(
+            f"On {results['eval_words']} held-out words, the cosine between the meaning that one pass reads and the "
+            f"one that three prompts find: {results['eval_cosine_with_prompts']:.2f}"
+        )
+
+
+def compare_with_untrained(model: acros.AcrosForCausalLM, tokenizer: PreTrainedTokenizerBase) -> None:
+    trained = model.pathway
+    pathways = {**dictionary_control(model, tokenizer), "trained": trained}
+    for word, sentence in USES:
+        print(f"\nThe top sense of {word!r} in: {sentence}")
+        for name, pathway in pathways.items():
+            model.pathway = pathway
+            sense = acros.inspect_senses(model, tokenizer, sentence, word)[0]
+            print(f"{name:>11}: {sense.share:4.0%} {', '.join(sense.neighbours)}")
+    model.pathway = trained
 
 
 def continue_prompt(model: acros.AcrosForCausalLM, tokenizer: PreTrainedTokenizerBase) -> str:

@@ -1,4 +1,4 @@
-"""Give a frozen decoder a sense pathway: train it on your text, or with --preset dictionary, build it without any."""
+"""Give a frozen decoder a sense pathway, and train it on your text, or on text that the decoder writes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +7,12 @@ from transformers import BitsAndBytesConfig, set_seed
 
 from acros.cli.training_inputs import GivenFlags, TrainingInputs, check_apart
 from acros.loading import read_config
+from acros.senses.checks import tokenizer_for
 from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.arguments import LEARNING_RATES, option
+from acros.trainer.checkpoints import saved_config
 from acros.trainer.dry_run import dry_run
+from acros.trainer.induction.meanings import count_tokens, write_texts
 from acros_common.cli.files import announced, file_options
 from acros_common.cli.flags import TEXT_COLUMN, Parser
 from acros_common.data import read_texts
@@ -25,8 +28,11 @@ BACKPACKS: dict[str, JsonObject] = {
     "distilled": {"train_backbone": True},
     "frozen": {"train_backbone": False},
 }
+OUR_NETWORKS = ("dictionary", "meanings")  # Each is trained by the preset of its name.
+PAPERS_FLAGS = ("backpack", "sense_init", "sense_intermediate_scale", "cache_states")  # They ask for its network.
+FEWEST_TOKENS = 22_000  # A reader learns too little from less.
 FLAGS_FOR_TEXT = (
-    *("split", "dataset_config", "max_steps", "num_train_epochs", "step_limit", "warmup_steps", "weight_decay"),
+    *("max_steps", "num_train_epochs", "step_limit", "warmup_steps", "weight_decay"),
     *("clm_weight", "distillation_temperature", "diversity_weight", "min_gate", "cache_states", *LEARNING_RATES),
 )
 
@@ -36,7 +42,7 @@ class InductionInputs(TrainingInputs):
     """The model and the text of `acros induce`."""
 
     model: str = option("HuggingFaceTB/SmolLM2-135M", "A decoder's Hub id or folder, or an ACROS model to train on.")
-    data: str | None = option(None, "A file of texts, a table, a folder of these, or a Hub dataset's id.")
+    data: str | None = option(None, "A file of texts, a table, a folder, or a Hub dataset. Else the model writes some.")
     eval_data: str | None = option(None, "Held-out text. By default, up to 64 documents are taken out of --data.")
     text_column: str | None = option(None, TEXT_COLUMN.help)
     num_senses: int | None = option(None, "K, the senses of each token; 32 for a new pathway.")
@@ -68,10 +74,14 @@ def induce(argv: Sequence[str] | None, **defaults: object) -> InductionTrainer |
         >>> trainer = induce(["--max_steps", "20"], data="corpus.txt", output_dir="runs/mine")
     """
     parser = Parser("acros induce", __doc__, dataclasses=(InductionInputs, InductionArguments))
-    parser.set_defaults(output_dir="runs/acros")
+    parser.set_defaults(output_dir="runs/acros", preset="meanings")
     parser.set_defaults(**defaults)
     inputs, args = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
-    trainer = _make_trainer(inputs, args, GivenFlags(parser, argv, args))
+    given = GivenFlags(parser, argv, args)
+    if "preset" not in given and "preset" not in defaults and not _can_train_reader(inputs, args, given):
+        parser.set_defaults(preset="quick")
+        inputs, args = parser.parse_args_into_dataclasses(argv, look_for_args_file=False)
+    trainer = _make_trainer(inputs, args, given)
     if inputs.dry_run:
         trainer.accelerator.print(dry_run(trainer))
         return None
@@ -82,17 +92,28 @@ def induce(argv: Sequence[str] | None, **defaults: object) -> InductionTrainer |
     return trainer if trainer.is_world_process_zero() else None
 
 
+def _can_train_reader(inputs: InductionInputs, args: InductionArguments, given: GivenFlags) -> bool:
+    """Not with flags that are about the paper's network, nor on from a pathway that has no reader."""
+    if any(name in given for name in PAPERS_FLAGS):
+        return False
+    if args.resume_from_checkpoint:
+        return saved_config(str(args.starting_checkpoint())).get("sense_network") == "meanings"
+    config = read_config(inputs.model)
+    return config.model_type != "acros" or config.sense_network == "meanings"
+
+
 def _make_trainer(inputs: InductionInputs, args: InductionArguments, given: GivenFlags) -> InductionTrainer:
     """Flags, text and output folder are checked before the model is loaded."""
     if inputs.data is None:
-        _check_needs_no_text(inputs, args)
-        given.refuse_unused(FLAGS_FOR_TEXT, "without --data to train on")
+        _check_needs_no_text(inputs, args, given)
+    if args.preset != "meanings":
+        given.refuse_unused(["meaning_weight"], "without a reader, which --preset meanings trains")
     dtype = inputs.backbone_dtype(bool(args.bf16))
     if inputs.backpack is not None:
         _set_up_backpack(inputs.backpack, args, given)
     if args.clm_weight == 1:
         given.refuse_unused(["distillation_temperature"], "in a run without distillation")
-    if args.preset == "dictionary":
+    if args.preset in OUR_NETWORKS:
         given.refuse_unused(["sense_intermediate_scale"], "in a dictionary, which has no hidden layer")
     if not inputs.dry_run:
         check_apart(args, inputs.model, inputs.data, inputs.eval_data)
@@ -103,18 +124,21 @@ def _make_trainer(inputs: InductionInputs, args: InductionArguments, given: Give
 
     set_seed(args.seed)
     model = _load_model(inputs, args.preset, dtype)
+    if args.preset == "meanings" and not inputs.init_only:
+        texts, held_out = _with_enough_text(model, args, texts, held_out)
     trainer = InductionTrainer(model, args, train_dataset=texts, eval_dataset=held_out or None)
     if args.packing and not trainer.args.packing:
         given.refuse_unused(["packing"], "with a backbone that is trained, or that cannot keep documents apart")
     return trainer
 
 
-def _check_needs_no_text(inputs: InductionInputs, args: InductionArguments) -> None:
-    if args.preset != "dictionary":
-        raise ValueError(
-            "no text to train on; pass --data with a file or a Hub dataset's id, "
-            "or --preset dictionary, which needs none"
-        )
+def _check_needs_no_text(inputs: InductionInputs, args: InductionArguments, given: GivenFlags) -> None:
+    if args.preset not in OUR_NETWORKS:
+        raise ValueError("the paper's network has no text to train on; pass --data with a file or a Hub dataset's id")
+    given.refuse_unused(["split", "dataset_config"], "without --data to train on")
+    if args.preset == "meanings":
+        return
+    given.refuse_unused(FLAGS_FOR_TEXT, "without --data to train on")
     if inputs.dry_run or args.resume_from_checkpoint:
         raise ValueError("without --data there are no steps to time or to resume; pass --data, or drop that flag")
 
@@ -143,6 +167,24 @@ def _read_data(inputs: InductionInputs) -> tuple[Texts | None, Texts | list[str]
     return (None, None) if texts is None else hold_out(texts)
 
 
+def _with_enough_text(
+    model: AcrosForCausalLM, args: InductionArguments, texts: Texts | None, held_out: Texts | list[str] | None
+) -> tuple[Texts, Texts | list[str] | None]:
+    """The backbone writes what a reader lacks. A run of a given length on the user's text is left as it is."""
+    if texts is not None and (args.max_steps > 0 or "num_train_epochs" not in args.defaulted):
+        return texts, held_out
+    tokenizer = tokenizer_for(model, None)
+    wanted = args.max_steps * args.rows_a_step * args.max_length if args.max_steps > 0 else FEWEST_TOKENS
+    missing = wanted - count_tokens(tokenizer, texts or (), wanted)
+    if texts is not None and not missing:
+        return texts, held_out
+    args.distributed_state.print(f"The model writes {missing:,} tokens of text to learn from.")
+    written = write_texts(model, tokenizer, missing, args.seed, progress=not args.disable_tqdm)
+    if texts is None and held_out is None:
+        return hold_out(read_texts(written))
+    return read_texts([*(texts or ()), *written]), held_out
+
+
 def _load_model(inputs: InductionInputs, preset: str, dtype: str) -> AcrosForCausalLM:
     """A plain decoder gets a new pathway. An ACROS model must already have the shape that the flags ask for."""
     shape = _asked_shape(inputs, preset)
@@ -169,13 +211,13 @@ def _quantization(bits: str, dtype: str) -> BitsAndBytesConfig:
 
 
 def _asked_shape(inputs: InductionInputs, preset: str) -> JsonObject:
-    if inputs.num_atoms is not None and preset != "dictionary":
-        raise ValueError("--num_atoms is the size of a dictionary; pass --preset dictionary too")
+    if inputs.num_atoms is not None and preset not in OUR_NETWORKS:
+        raise ValueError("--num_atoms is the size of a dictionary; use --preset meanings or --preset dictionary")
     shape = {
         "num_senses": inputs.num_senses,
         "sense_intermediate_scale": inputs.sense_intermediate_scale,
         "output_mode": "backpack" if inputs.backpack else None,
-        "sense_network": "dictionary" if preset == "dictionary" else None,
+        "sense_network": preset if preset in OUR_NETWORKS else None,
         "num_atoms": inputs.num_atoms,
     }
     return {name: value for name, value in shape.items() if value is not None}

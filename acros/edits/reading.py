@@ -1,6 +1,6 @@
 """Turn a word's embedding toward a meaning.
 
-Shapes: S spellings, d the width of the embeddings.
+Shapes: S spellings, n phrases, R related words, d the width of the embeddings.
 """
 
 import math
@@ -16,14 +16,21 @@ from acros.edits.spellings import Spelling, token_edges, tokenized_spellings
 from acros.edits.word_edit import WordEdit
 from acros.senses.checks import has_senses
 from acros.senses.dictionary import WordSpace, embeddings_of
-from acros.senses.shares import related_words
+from acros.senses.last_states import states_by_text
 from acros.senses.word_senses import Sense
 from acros.senses.words import FUNCTION_WORDS, are_one_word, dictionary_words, usual_tokens
 from acros_common.models.batching import check_tokens, embedded_tokens
+from acros_common.models.tokenizing import encode_texts
 from saving_acros import origin_of
 
 TURN = 0.8  # the meaning's length against the word's; chosen on the tuning words of benchmarks/ambiguous_words.tsv
 WORD = regex.compile(r"\w+")
+
+# Each is continued by a word of the phrase's own kind. The line break keeps the phrase off the outlying first position.
+RELATED_PROMPTS = ('\n"{}" is a kind of', "\n{} and", "\nthe {}, the")
+BLAND_PHRASE = "thing"
+BLAND_WEIGHT = 0.5  # What follows any phrase is marked down by this share of its logit.
+WORDS_A_PROMPT = 30
 
 
 @torch.no_grad()
@@ -66,6 +73,24 @@ def read_as(
         token_edges(tokenizer, embedded_tokens(model)),
         *_base_model_and_license(model),
     )
+
+
+@torch.no_grad()
+def related_words(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, phrases: Sequence[str], candidates: Sequence[int]
+) -> Tensor:
+    """Return, for each of `phrases`, the token ids among `candidates` that the backbone lists with it: (n,R)."""
+    prompts = [prompt.format(phrase) for phrase in [BLAND_PHRASE, *phrases] for prompt in RELATED_PROMPTS]
+    last_states = {index: states[-1] for index, states in states_by_text(model, encode_texts(tokenizer, prompts))}
+    states = torch.stack([last_states[index] for index in range(len(prompts))]).unflatten(0, (-1, len(RELATED_PROMPTS)))
+    bland = states[0]
+    particular = states[1:] - BLAND_WEIGHT * bland
+
+    head = model.get_output_embeddings().weight
+    token_ids = torch.tensor(candidates, device=head.device)
+    logits = particular.to(head.device) @ head[token_ids].float().T
+    likeliest = logits.topk(min(WORDS_A_PROMPT, len(candidates))).indices
+    return token_ids[likeliest].flatten(1)
 
 
 def _gloss_of(meaning: str | Sense) -> str:

@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.senses.checks import has_dictionary, has_senses
-from acros.senses.dictionary import random_dictionary
+from acros.senses.dictionary import dictionary_control
 from acros.senses.sense_reader import untrained_pathway
 from acros.senses.words import Span
 from acros.wsd.disambiguation import METHODS, check_methods, score_meanings
@@ -99,7 +99,7 @@ def evaluate(
     controls = {}
     if any(METHODS[method].uses_senses for method in methods):
         if has_dictionary(model):
-            controls["random-atoms"] = random_dictionary(model, tokenizer)
+            controls = dictionary_control(model, tokenizer)
         else:
             controls["untrained"] = untrained_pathway(model)
     ambiguous = [instance.question for instance in instances if len(instance.question.meanings) > 1]

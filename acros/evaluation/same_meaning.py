@@ -20,11 +20,12 @@ from scipy.stats import mannwhitneyu
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.senses.checks import dictionary_of, has_dictionary, has_senses, require_built
-from acros.senses.dictionary import random_dictionary
-from acros.senses.last_states import WordUse, read_prose, read_trees
+from acros.senses.checks import has_dictionary, has_senses
+from acros.senses.dictionary import dictionary_control
+from acros.senses.follow_ups import FOLLOW_UPS
+from acros.senses.last_states import WordUse, follow_up_states, read_prose, read_trees
 from acros.senses.sense_reader import SenseReader, with_untrained_control
-from acros.senses.shares import UsesRead
+from acros.senses.shares import Dictionary
 from acros.senses.words import tokenize_span
 from acros_common.data import read_lines
 from acros_common.results import Result
@@ -110,16 +111,15 @@ def _use(sentence: str, position: str) -> WordUse:
 def evaluate(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, pairs: Sequence[UsePair], progress: bool = True
 ) -> Result:
-    """Return the AUC of the model's senses, beside that of random senses and of the backbone's last states.
+    """Return the AUC of the model's senses, beside that of their control and of the backbone's last states.
 
     Example:
         >>> print(evaluate(model, tokenizer, read_wic("WiC/dev.data.txt")))
     """
-    words = {use: pair.word for pair in pairs for use in (pair.first, pair.second)}
-    uses = list(words)
+    uses = list(dict.fromkeys(use for pair in pairs for use in (pair.first, pair.second)))
     vectors = _vectors_at_word(model, tokenizer, uses, progress)
     if has_dictionary(model):
-        vectors = _dictionary_vectors(model, tokenizer, words, progress) | vectors
+        vectors = _dictionary_vectors(model, tokenizer, uses, progress) | vectors
 
     number_of = {use: number for number, use in enumerate(uses)}
     firsts = [number_of[pair.first] for pair in pairs]
@@ -139,17 +139,15 @@ def evaluate(
 
 
 def _dictionary_vectors(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, words: dict[WordUse, str], progress: bool
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, uses: Sequence[WordUse], progress: bool
 ) -> dict[str, Tensor]:
-    """The shares come from follow-up prompts, so the states there are a control too."""
-    require_built(model)
-    read = UsesRead(model, tokenizer, list(words), list(words.values()), progress)
-    network = dictionary_of(model.pathway)
-    return {
-        "model": read.vectors(network),
-        "random-atoms": read.vectors(dictionary_of(random_dictionary(model, tokenizer))),
-        "follow-up-states": read.follow_ups.mean(1).to(network.state_mean) - network.state_mean,
-    }
+    """The shares come from follow-up prompts, or were learned from them, so the states there are a control too."""
+    vectors = {}
+    for name, pathway in {"model": model.pathway, **dictionary_control(model, tokenizer)}.items():
+        dictionary = Dictionary(model, tokenizer, pathway)
+        vectors[name] = dictionary.vectors(dictionary.meanings(uses, progress))
+    states = follow_up_states(model, tokenizer, uses, FOLLOW_UPS, progress).mean(1)
+    return {**vectors, "follow-up-states": states - read_prose(model, tokenizer).mean}
 
 
 def _vectors_at_word(

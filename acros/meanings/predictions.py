@@ -13,13 +13,14 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.senses.checks import backbone_of
-from acros.senses.dictionary import FEWEST_WORDS, WordSpace, embeddings_of
+from acros.senses.dictionary import Vocabulary
+from acros.senses.follow_ups import BLAND_USE, FOLLOW_UPS
 from acros.senses.inspection import candidate_words
 from acros.senses.last_states import WordUse, follow_up_states
-from acros.senses.shares import FOLLOW_UPS
 from backbone_acros import Head
 
-BLAND_WORD, BLAND_USE = "thing", WordUse("They spoke of the thing.", (18, 23))  # What follows any word names nothing.
+PROMPTS = FOLLOW_UPS[:2]
+BLAND_WORD = BLAND_USE.text[slice(*BLAND_USE.span)]  # What follows any word names nothing.
 NAMES = 8  # of a meaning
 
 
@@ -30,12 +31,7 @@ class Predictor:
         self._model, self._tokenizer, self._word = backbone_of(model), tokenizer, word
         self._head = Head(self._model)
         self._candidates = candidate_words(tokenizer, word)
-        if len(self._candidates) < FEWEST_WORDS:
-            raise ValueError(
-                "this tokenizer has no tokens that are whole words, to name meanings by; use another model"
-            )
-        embeddings = embeddings_of(self._model, list(self._candidates)).cpu()
-        self._places = WordSpace(embeddings).directions(embeddings)  # (W,d)
+        self._places = Vocabulary(self._model, tokenizer, self._candidates).places.cpu()  # (W,d)
 
     def directions(self, uses: Sequence[WordUse]) -> Tensor:
         """Return a unit vector for each use, (n,d): the mean embedding of its predicted words."""
@@ -56,5 +52,5 @@ class Predictor:
     def _probabilities(self, word: str, uses: Sequence[WordUse]) -> Tensor:
         """Return the distribution over the candidates after each use and prompt: (n,P,W)."""
         escaped = word.replace("{", "{{").replace("}", "}}")
-        states = follow_up_states(self._model, self._tokenizer, uses, [prompt.format(escaped) for prompt in FOLLOW_UPS])
+        states = follow_up_states(self._model, self._tokenizer, uses, [prompt.format(escaped) for prompt in PROMPTS])
         return self._head(states).cpu()[..., list(self._candidates)].float().softmax(-1)

@@ -23,7 +23,12 @@ def require_senses(model: PreTrainedModel, remedy: str = "use a model that `acro
 def has_dictionary(model: PreTrainedModel) -> bool:
     """Return whether `model` has a sense pathway whose network is a dictionary."""
     # A checkpoint's own code may be from before there was a choice.
-    return has_senses(model) and getattr(model.config, "sense_network", "paper") == "dictionary"
+    return has_senses(model) and getattr(model.config, "sense_network", "paper") != "paper"
+
+
+def has_reader(model: PreTrainedModel) -> bool:
+    """Return whether `model` has a dictionary, and a reader that gives its shares in one pass."""
+    return has_dictionary(model) and model.config.sense_network == "meanings"
 
 
 def dictionary_of(pathway: SensePathway) -> DictionarySenseNetwork:

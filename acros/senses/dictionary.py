@@ -5,13 +5,16 @@ A word's embedding is a sum of its meanings (Arora et al., 2018), which many wor
 1. Whiten the embeddings, so that a cosine between two of them measures shared meaning.
 2. Learn atoms there by sparse coding, and write them into the sense network.
 3. Open the gate a little, so that the senses can be edited and the predictions stay the backbone's.
+4. If the pathway has a reader, give it the atoms and its first weights. Induction trains it.
 
 Shapes: W words, A atoms, d the width of the embeddings, D that of the head, N tokens, T those of one paragraph,
 V vocabulary.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -19,12 +22,13 @@ from torch import Tensor, nn
 from tqdm.auto import trange
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.senses.checks import dictionary_of, has_dictionary, has_senses, tokenizer_for
-from acros.senses.last_states import Prose, read_prose
+from acros.senses.checks import dictionary_of, has_dictionary, has_reader, has_senses, tokenizer_for
+from acros.senses.last_states import Prose, read_layers, read_prose
 from acros.senses.sense_reader import untrained_pathway
 from acros.senses.words import dictionary_words
 from acros_common.models.losses import position_blocks
 from modeling_acros import AcrosForCausalLM, DictionarySenseNetwork, SensePathway
+from reader_acros import ContextReader
 
 MEMBERSHIP_POWER = 3  # A word counts toward an atom by their cosine to this power, so the nearest dominate.
 FEWEST_WORDS = 2
@@ -39,6 +43,8 @@ STARTING_NOISE = 1e-3  # Parts atoms that start at the same word.
 
 STEP_SHARE = 0.2  # of the gate that is best on the sample. The sample is small, and other text wants less.
 KEY_SIZE = 1.0  # of a key's coordinates, at the start
+READER_NOISE = 1e-3  # its first weights' standard deviation
+SMALLEST_SPREAD = 1e-6
 
 
 @torch.no_grad()
@@ -63,47 +69,78 @@ def build_dictionary(
     if not has_dictionary(model):
         raise ValueError("this model has the paper's sense network; build a dictionary on its model.backbone")
     tokenizer = tokenizer_for(model, tokenizer)
-    token_ids = _word_tokens(tokenizer)
+    vocabulary = Vocabulary(model, tokenizer)
 
     prose = read_prose(model, tokenizer, progress)
     find_atoms = partial(learn_atoms, count=model.config.num_atoms, seed=seed, progress=progress)
-    _write_atoms(model, dictionary_of(model.pathway), token_ids, prose, find_atoms)
+    _write_atoms(model, dictionary_of(model.pathway), vocabulary, prose, find_atoms)
     _start_attention(model, prose, seed)
     _open_gate(model, prose)
+    if model.pathway.reader is not None:
+        model.pathway.reader.atoms.copy_(vocabulary.atoms_of(dictionary_of(model.pathway)))
+        _standardise_reader(model, model.pathway.reader, prose)
+        _start_reader(model.pathway.reader, seed)
     model.tokenizer = tokenizer
     return model
 
 
 @torch.no_grad()
-def random_dictionary(model: AcrosForCausalLM, tokenizer: PreTrainedTokenizerBase, seed: int = 0) -> SensePathway:
-    """Return the control for `model`'s dictionary: a pathway that is built in the same way, from random atoms."""
+def dictionary_control(
+    model: AcrosForCausalLM, tokenizer: PreTrainedTokenizerBase, seed: int = 0
+) -> dict[str, SensePathway]:
+    """Return the control for `model`'s dictionary, by its name.
+
+    That is "untrained", the same pathway with the reader that training starts from; or without a reader,
+    "random-atoms", a dictionary that is built in the same way from random directions.
+    """
+    if has_reader(model):
+        control = copy.deepcopy(model.pathway)
+        _start_reader(cast(ContextReader, control.reader), seed)
+        return {"untrained": control}
 
     def find_atoms(words: Tensor) -> Tensor:
         return random_atoms(model.config.num_atoms, words.shape[1], seed).to(words)
 
     control = untrained_pathway(model, seed)
-    _write_atoms(model, dictionary_of(control), _word_tokens(tokenizer), read_prose(model, tokenizer), find_atoms)
-    return control
+    _write_atoms(model, dictionary_of(control), Vocabulary(model, tokenizer), read_prose(model, tokenizer), find_atoms)
+    return {"random-atoms": control}
 
 
-def _word_tokens(tokenizer: PreTrainedTokenizerBase) -> list[int]:
-    token_ids = list(dictionary_words(tokenizer))
-    if len(token_ids) < FEWEST_WORDS:
-        raise ValueError("this tokenizer has no tokens that are whole words, so there is no dictionary to find")
-    return token_ids
+class Vocabulary:
+    """The English words that atoms are found in, and that name meanings: all the tokenizer's, or these `words`.
+
+    Attributes:
+        token_ids, spellings: Theirs.
+        space: The whitening of their embeddings.
+        places: Their unit vectors in that, (W,d).
+    """
+
+    @torch.no_grad()
+    def __init__(
+        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, words: dict[int, str] | None = None
+    ) -> None:
+        words = dictionary_words(tokenizer) if words is None else words
+        if len(words) < FEWEST_WORDS:
+            raise ValueError("this tokenizer has no tokens that are whole words, to name senses by; use another model")
+        self.token_ids, self.spellings = list(words), list(words.values())
+        embeddings = embeddings_of(model, self.token_ids)
+        self.space = WordSpace(embeddings)
+        self.places = self.space.directions(embeddings)
+
+    def atoms_of(self, network: DictionarySenseNetwork) -> Tensor:
+        """Return the atoms of `network` as unit vectors among the `places`: (A,d)."""
+        return F.normalize(network.reader.weight.detach().to(self.places) @ self.space.colouring, dim=-1)
 
 
 def _write_atoms(
     model: AcrosForCausalLM,
     network: DictionarySenseNetwork,
-    token_ids: list[int],
+    vocabulary: Vocabulary,
     prose: Prose,
     find_atoms: Callable[[Tensor], Tensor],
 ) -> None:
     """`find_atoms` takes the words' directions (W,d), and returns atoms (A,d)."""
-    embeddings = embeddings_of(model, token_ids)
-    space = WordSpace(embeddings)
-    words = space.directions(embeddings)
+    space, words = vocabulary.space, vocabulary.places
     atoms = find_atoms(words)
 
     reader = atoms @ space.whitening
@@ -111,7 +148,7 @@ def _write_atoms(
     network.reader.bias.copy_(-reader @ space.mean)
 
     # In the head's space, an atom is the direction that raises its own words.
-    head_rows = model.get_output_embeddings().weight[token_ids].to(prose.mean)
+    head_rows = model.get_output_embeddings().weight[vocabulary.token_ids].to(prose.mean)
     membership = (atoms @ words.T).clamp_min(0) ** MEMBERSHIP_POWER  # (A,W)
     directions = membership.to(head_rows) @ (head_rows - head_rows.mean(0))
     network.atoms.copy_(prose.standardised(directions))
@@ -131,6 +168,7 @@ class WordSpace:
     Attributes:
         mean: Theirs, (d,).
         whitening: Their covariance to the power -`WHITENING_POWER`, (d,d).
+        colouring: Its inverse.
     """
 
     def __init__(self, embeddings: Tensor) -> None:
@@ -139,7 +177,7 @@ class WordSpace:
         floor = SMALLEST_VARIANCE * max(variances.median(), SMALLEST_VARIANCE * variances.mean())
         scales = variances.clamp_min(floor) ** -WHITENING_POWER
         self.whitening = (axes * scales @ axes.T).to(embeddings)
-        self._colouring = (axes / scales @ axes.T).to(embeddings)
+        self.colouring = (axes / scales @ axes.T).to(embeddings)
 
     def directions(self, embeddings: Tensor) -> Tensor:
         """Return unit embeddings as unit vectors of this space: (...,d) to (...,d)."""
@@ -150,7 +188,7 @@ class WordSpace:
         whitened = self._whitened(embeddings)
         directions = F.normalize(F.normalize(whitened, dim=-1) + change, dim=-1)
         lengths = whitened.norm(dim=-1, keepdim=True)
-        return F.normalize(lengths * directions @ self._colouring + self.mean, dim=-1)
+        return F.normalize(lengths * directions @ self.colouring + self.mean, dim=-1)
 
     def _whitened(self, embeddings: Tensor) -> Tensor:
         return (embeddings - self.mean) @ self.whitening
@@ -199,6 +237,27 @@ def _start_attention(model: AcrosForCausalLM, prose: Prose, seed: int) -> None:
     keys.copy_(KEY_SIZE * drawn / state_length)
     queries.zero_()
     nn.init.zeros_(layer.bias)
+
+
+def _standardise_reader(model: AcrosForCausalLM, reader: ContextReader, prose: Prose) -> None:
+    inputs = []
+    for _, layers, mask in read_layers(model, prose.token_ids):
+        if [layer.shape[2:] for layer in layers] != [(width,) for width in reader.widths]:
+            raise ValueError("a reader cannot read this backbone's hidden states; use the dictionary preset")
+        states = torch.cat([layer.to(reader.centre) for layer in layers], dim=-1)
+        inputs.append(states[:, 1:][mask[:, 1:].bool().to(states.device)])  # A text's first state is an outlier.
+    spread, centre = torch.std_mean(torch.cat(inputs), dim=0)
+    reader.centre.copy_(centre)
+    reader.spread.copy_(spread.clamp_min(SMALLEST_SPREAD))
+
+
+def _start_reader(reader: ContextReader, seed: int) -> None:
+    """Attention starts even, and meanings as faint noise."""
+    generator = torch.Generator().manual_seed(seed)
+    for layer in reader.children():
+        size = layer.in_features**-0.5 if layer is reader.keys else READER_NOISE
+        layer.weight.copy_(size * torch.randn(layer.weight.shape, generator=generator))
+        layer.bias.zero_()
 
 
 def _open_gate(model: AcrosForCausalLM, prose: Prose) -> None:

@@ -3,8 +3,9 @@
 Shapes: n uses of the word, K senses, D width, W candidate words.
 """
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -12,15 +13,15 @@ from torch import Tensor
 from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase
 
-from acros.senses.checks import dictionary_of, has_dictionary, require_built, require_senses
-from acros.senses.dictionary import embeddings_of
+from acros.senses.checks import has_dictionary, require_senses
 from acros.senses.forms import find_in_each
-from acros.senses.last_states import WordUse, follow_up_states, read_trees
+from acros.senses.last_states import WordUse, read_trees
+from acros.senses.passages import content_spans
 from acros.senses.sense_reader import SenseReader
-from acros.senses.shares import FOLLOW_UPS, WordEmbeddings, sense_scores
+from acros.senses.shares import Dictionary
 from acros.senses.word_senses import Sense, SenseComparison, WordSenses
-from acros.senses.words import TokenizedSpan, are_one_word, dictionary_words, occurrences, tokenize_span
-from modeling_acros import AcrosForCausalLM, DictionarySenseNetwork
+from acros.senses.words import TokenizedSpan, are_one_word, dictionary_words, tokenize_span
+from modeling_acros import AcrosForCausalLM
 
 WORDS_PER_BATCH = 256
 
@@ -64,7 +65,7 @@ def compare_senses(
     """Return the senses of `word` in each of `texts`, the largest share first.
 
     With the paper's network, a word of several tokens is read at its last, and its sense vectors are the mean of its
-    tokens'. With a dictionary, it has the senses of the words that the backbone finds like it.
+    tokens'.
 
     Args:
         word: As it is written in the texts, in any letter case, or its dictionary form.
@@ -81,33 +82,53 @@ def compare_senses(
         raise ValueError("texts must be a list of one or more strings")
     word = word.strip()
     spans = find_in_each(texts, word, occurrence)
+    if has_dictionary(model):
+        uses = list(map(WordUse, texts, spans))
+        dictionary = Dictionary(model, tokenizer)
+        return SenseComparison(dictionary.senses(uses, dictionary.meanings(uses), neighbours, None, vocabulary_size))
+
     tokenized = [tokenize_span(tokenizer, text, span) for text, span in zip(texts, spans, strict=True)]
     readings = _read_words(model, tokenized)
     candidates = candidate_words(tokenizer, word, vocabulary_size)
-
-    if has_dictionary(model):
-        atoms, activations = _read_dictionary(model, tokenizer, word, list(map(WordUse, texts, spans)))
-        readings = [replace(reading, activations=row) for reading, row in zip(readings, activations, strict=True)]
-        nearest = len(texts) * [words_of_atoms(model, dictionary_of(model.pathway), atoms, candidates, neighbours)]
-    else:
-        nearest = nearest_words(model, torch.stack([reading.vectors for reading in readings]), candidates, neighbours)
+    nearest = nearest_words(model, torch.stack([reading.vectors for reading in readings]), candidates, neighbours)
     return SenseComparison(
         WordSenses(text, span, _largest_share_first(reading, its_nearest))
         for text, span, reading, its_nearest in zip(texts, spans, readings, nearest, strict=True)
     )
 
 
-def _read_dictionary(
-    model: AcrosForCausalLM, tokenizer: PreTrainedTokenizerBase, word: str, uses: Sequence[WordUse]
-) -> tuple[Tensor, list[Tensor]]:
-    """Return the numbers of the word's atoms, (K,), and their activations in each use."""
-    require_built(model)
-    network = dictionary_of(model.pathway)
-    # One set of senses, so that the uses compare. An inflected form takes those of its dictionary form.
-    spellings = [text[start:end] if occurrences(text[start:end], word) else word for text, (start, end) in uses]
-    (senses,) = WordEmbeddings(model, tokenizer, [spellings]).senses(network)
-    follow_ups = follow_up_states(model, tokenizer, uses, FOLLOW_UPS)
-    return senses.atoms, [sense_scores(network, senses, states).cpu().double().exp() for states in follow_ups]
+@torch.no_grad()
+def read_senses(
+    model: AcrosForCausalLM,
+    tokenizer: PreTrainedTokenizerBase,
+    texts: Sequence[str],
+    top: int = 3,
+    neighbours: int = 6,
+    progress: bool = True,
+) -> list[list[WordSenses]]:
+    """Return the `top` senses of every content word of each of `texts`, as `inspect_senses` gives them.
+
+    A pathway that `acros induce` has trained reads them all in one pass. A bare dictionary asks about each word.
+
+    Example:
+        >>> (words,) = acros.read_senses(model, tokenizer, ["The prisoner was locked in his cell."])
+        >>> for senses in words:
+        ...     print(senses.word, senses[0].neighbours)
+    """
+    if not has_dictionary(model):
+        raise ValueError("this model has no dictionary of senses; give it one with `acros induce`")
+    if isinstance(texts, str):
+        raise ValueError("texts must be a list of strings")
+    if top < 1:
+        raise ValueError(f"top={top}; ask for 1 sense or more")
+    by_text = []
+    for text in texts:
+        offsets = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False).offset_mapping
+        by_text.append([WordUse(text, span) for span in content_spans(text, [end for _, end in offsets])])
+    uses = list(itertools.chain.from_iterable(by_text))
+    dictionary = Dictionary(model, tokenizer)
+    found = iter(dictionary.senses(uses, dictionary.meanings(uses, progress), neighbours, top) if uses else ())
+    return [list(itertools.islice(found, len(its_uses))) for its_uses in by_text]
 
 
 @dataclass(frozen=True)
@@ -173,18 +194,6 @@ def nearest_words(
         return tuple(spellings[column] for column in columns)
 
     return [list(map(spell, senses)) for senses in nearest.tolist()]
-
-
-@torch.no_grad()
-def words_of_atoms(
-    model: AcrosForCausalLM, network: DictionarySenseNetwork, atoms: Tensor, words: dict[int, str], count: int
-) -> list[Neighbours]:
-    """Return, for each of the `atoms` (K,) of `network`, the `count` of `words`, by token id, that have most of it."""
-    embeddings = embeddings_of(model, list(words)).to(network.atoms.device)
-    strengths = network.strengths(embeddings)[:, atoms].T  # (K,W)
-    spellings = list(words.values())
-    strongest = strengths.topk(min(count, len(words))).indices.tolist()
-    return [tuple(spellings[column] for column in columns) for columns in strongest]
 
 
 def _cosines(model: AcrosForCausalLM, targets: Tensor, token_ids: Tensor) -> Tensor:

@@ -5,6 +5,7 @@
   nodes go through the backbone as one row, with an attention mask that lets each see only its ancestors.
 - `follow_up_states` reads a word after its sentence, where a causal model has seen all of that: "... the river. This
   bank is a kind of".
+- `read_layers` gives what the pathway's reader reads, which includes states further down.
 - `read_prose` reads a sample of English prose: the baseline that a context is measured against.
 
 Shapes: B batch, T tokens of one text, N nodes of a tree, n uses of words, P prompts, D the width of the head.
@@ -32,8 +33,9 @@ from acros_common.models.batching import (
 )
 from acros_common.models.tokenizing import encode_texts
 from acros_common.samples import sample_path
-from backbone_acros import additive_mask, head_input, keeps_texts_apart, takes_any_mask
+from backbone_acros import additive_mask, head_input, keeps_texts_apart, run_with_head_input, takes_any_mask
 from modeling_acros import AcrosOutput
+from reader_acros import layers_read
 
 TREE_SIZE = 512  # nodes
 NO_PARENT = -1
@@ -87,6 +89,24 @@ def states_by_text(
     for batch in read_states(backbone_of(model), sequences, progress):
         for index, padded in zip(batch.indices, batch.states["model"], strict=True):
             yield index, padded[: len(sequences[index])].float()
+
+
+@torch.no_grad()
+def read_layers(
+    model: PreTrainedModel, sequences: Sequence[Sequence[int]], progress: str | None = None
+) -> Iterator[tuple[list[int], list[Tensor], Tensor]]:
+    """Yield batches of `sequences`: their indices, a reader's inputs, each (B,T,...), and the mask of padding."""
+    check_lengths(model, sequences)
+    bases = []
+
+    def keep(states: Tensor) -> Tensor:
+        bases.append(states)
+        return states[..., :0, :]
+
+    for indices in tqdm(list(similar_lengths(sequences, TOKENS_A_BATCH)), progress, disable=not progress, leave=False):
+        inputs = pad([sequences[index] for index in indices], model.device)
+        output = run_with_head_input(backbone_of(model), keep, **inputs, use_cache=False, output_hidden_states=True)
+        yield indices, layers_read(output.hidden_states, bases.pop()), inputs["attention_mask"]
 
 
 @dataclass(frozen=True)
@@ -201,18 +221,29 @@ def follow_up_states(
     A prompt has "{}" for the word. A sentence goes through the backbone once, for all its words and prompts.
     """
     texts = [_followed_by(use, prompt) for use in uses for prompt in prompts]
+    states = final_states(model, encode_texts(tokenizer, texts), "Follow-up prompts" if progress else None)
+    return states.unflatten(0, (len(uses), len(prompts)))
+
+
+def final_states(model: PreTrainedModel, sequences: Sequence[Sequence[int]], progress: str | None = None) -> Tensor:
+    """Return the backbone's state at the end of each of `sequences`, whose common prefixes it reads once: (n,D)."""
     states = {}
-    for tree in read_trees(model, encode_texts(tokenizer, texts), "Follow-up prompts" if progress else None):
+    for tree in read_trees(model, sequences, progress):
         for index, path in tree.paths.items():
             states[index] = tree.states[path[-1]].float().clone()  # A view would keep its whole tree alive.
-    return torch.stack([states[index] for index in range(len(texts))]).unflatten(0, (len(uses), len(prompts)))
+    return torch.stack([states[index] for index in range(len(sequences))])
 
 
 def _followed_by(use: WordUse, prompt: str) -> str:
     start, end = use.span
     sentence = surroundings(use.text, use.span, FOLLOW_UP_REACH)
+    return sentence + follow_up(sentence, prompt, use.text[start:end])
+
+
+def follow_up(sentence: str, prompt: str, word: str) -> str:
+    """Return what to write after `sentence`, to ask `prompt` about `word`."""
     stop = "." if sentence[-1].isalnum() else ""
-    return f"{sentence}{stop} {prompt.format(use.text[start:end])}"
+    return f"{stop} {prompt.format(word)}"
 
 
 @dataclass(frozen=True)

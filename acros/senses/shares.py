@@ -1,140 +1,123 @@
-"""A dictionary's senses of a word, and the share of each in a sentence.
+"""A dictionary's senses of a word in a sentence: the atoms that lie nearest to its meaning there.
 
-share = softmax(STRENGTH_WEIGHT * log strength + context . atom), over the word's K atoms. The context is the
-backbone's state after prompts that ask for words of the same kind, so it points toward the atom that is meant.
-A word of several tokens has no embedding, so the words that the backbone finds like it stand in for it.
+The meaning comes from the pathway's trained reader, in one pass for all the words of a passage. A dictionary without
+a reader asks follow-up prompts about each word. Either way any atom may be a sense of any word, so a word has the
+meanings that the model knows, and an atom's number stands for the same sense in all of its forms.
 
-Shapes: n words, A atoms, K senses, P prompts, R related words, D the width of the head.
+Shapes: n uses, A atoms, K senses, M words of an atom, W English words, d the width of the embeddings.
 """
 
-import unicodedata
+import functools
+import itertools
+import math
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase
 
-from acros.senses.dictionary import embeddings_of
-from acros.senses.last_states import WordUse, follow_up_states, states_by_text
-from acros.senses.words import dictionary_words, usual_tokens
-from acros_common.models.tokenizing import encode_texts
-from modeling_acros import DictionarySenseNetwork
+from acros.senses.checks import dictionary_of, require_built
+from acros.senses.dictionary import Vocabulary
+from acros.senses.follow_ups import FOLLOW_UPS, FollowUps
+from acros.senses.last_states import WordUse, follow_up_states, read_layers
+from acros.senses.passages import LEAD, passage_of
+from acros.senses.word_senses import Sense, WordSenses
+from acros.senses.words import Span, are_one_word, tokenize_spans
+from modeling_acros import AcrosForCausalLM, SensePathway
+from reader_acros import SHARPNESS, ContextReader, largest_shares
 
-# Chosen on half of CoarseWSD-20's words, WiC's training split, and the tuning words of benchmarks/ambiguous_words.tsv.
-STRENGTH_WEIGHT = 0.5
-CONTEXT_WEIGHT = 1.5
-FOLLOW_UPS = ("The {} and", "This {} is a kind of")
-WEAKEST = 1e-6  # A word may have fewer than K atoms of positive strength.
+# Chosen on the validation words of benchmarks/ambiguous_words.tsv.
+WORDS_AN_ATOM = 30  # A sense is named by those of them that fit the word best.
+WEAKEST_FIT = 0.2  # the cosine between a meaning and its nearest atom
 
-# Each is continued by a word of the phrase's own kind. The line break keeps the phrase off the outlying first position.
-RELATED_PROMPTS = ('\n"{}" is a kind of', "\n{} and", "\nthe {}, the")
-BLAND_PHRASE = "thing"
-BLAND_WEIGHT = 0.5  # What follows any phrase is marked down by this share of its logit.
-WORDS_A_PROMPT = 30
-
-
-class WordAtoms(NamedTuple):
-    """A word's senses, which no context changes: the numbers of its `atoms` and their `strengths`, both (K,)."""
-
-    atoms: Tensor
-    strengths: Tensor
+OWN_FORMS = 3  # A word's own forms are about this many of an atom's words, at most.
+USES_A_BATCH = 1024
 
 
-def sense_scores(network: DictionarySenseNetwork, word: WordAtoms, follow_ups: Tensor) -> Tensor:
-    """Return the logits (K,) of the senses' shares in one use of `word`, from its states (P,D) after `FOLLOW_UPS`."""
-    context = follow_ups.mean(0).to(network.atoms.device) - network.state_mean
-    evidence = network.atoms[word.atoms].float() @ context
-    return STRENGTH_WEIGHT * word.strengths.clamp_min(WEAKEST).log() + CONTEXT_WEIGHT * evidence
-
-
-@torch.no_grad()
-def related_words(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, phrases: Sequence[str], candidates: Sequence[int]
-) -> Tensor:
-    """Return, for each of `phrases`, the token ids among `candidates` that the backbone lists with it: (n,R)."""
-    prompts = [prompt.format(phrase) for phrase in [BLAND_PHRASE, *phrases] for prompt in RELATED_PROMPTS]
-    last_states = {index: states[-1] for index, states in states_by_text(model, encode_texts(tokenizer, prompts))}
-    states = torch.stack([last_states[index] for index in range(len(prompts))]).unflatten(0, (-1, len(RELATED_PROMPTS)))
-    bland = states[0]
-    particular = states[1:] - BLAND_WEIGHT * bland
-
-    head = model.get_output_embeddings().weight
-    token_ids = torch.tensor(candidates, device=head.device)
-    logits = particular.to(head.device) @ head[token_ids].float().T
-    likeliest = logits.topk(min(WORDS_A_PROMPT, len(candidates))).indices
-    return token_ids[likeliest].flatten(1)
-
-
-class WordEmbeddings:
-    """The embeddings that stand for words, for any dictionary to read. Each word is given as its spellings.
-
-    A spelling that is one token stands for itself. A word that has no such spelling is stood for by related words.
-    """
-
-    def __init__(
-        self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, words: Sequence[Sequence[str]]
-    ) -> None:
-        self._model = model
-        self._token_ids = [_whole_tokens(tokenizer, spellings) for spellings in words]
-        split = [index for index, token_ids in enumerate(self._token_ids) if not token_ids]
-        if split:
-            phrases = [words[index][0] for index in split]
-            related = related_words(model, tokenizer, phrases, list(dictionary_words(tokenizer)))
-            for index, token_ids in zip(split, related.tolist(), strict=True):
-                self._token_ids[index] = token_ids
-
-    def strengths(self, network: DictionarySenseNetwork) -> Tensor:
-        """Return each word's strength on every atom of `network`: (n,A)."""
-        rows = []
-        for token_ids in self._token_ids:
-            embeddings = embeddings_of(self._model, token_ids).to(network.atoms.device)
-            rows.append(network.strengths(embeddings).sum(0))
-        return F.normalize(torch.stack(rows), dim=-1)
-
-    def senses(self, network: DictionarySenseNetwork) -> list[WordAtoms]:
-        """Return each word's K strongest atoms in `network`."""
-        strongest = self.strengths(network).topk(network.num_senses)
-        return list(map(WordAtoms, strongest.indices, strongest.values))
-
-
-def _whole_tokens(tokenizer: PreTrainedTokenizerBase, spellings: Sequence[str]) -> list[int]:
-    """A capital may only open the sentence, so "Bank" has the meanings of "bank" as well as its own."""
-    forms = [unicodedata.normalize("NFC", spelling) for spelling in spellings]
-    tokenized = [usual_tokens(tokenizer, form) for form in [*forms, *map(str.lower, forms)]]
-    return sorted({tokens[0] for tokens in tokenized if len(tokens) == 1})
-
-
-class UsesRead:
-    """Uses of words, read once by the backbone, for a model's dictionary and its controls to share.
+class Dictionary:
+    """Reads uses of words with `model`'s dictionary, or with a control's `pathway` in its place.
 
     Attributes:
-        follow_ups: The states after `FOLLOW_UPS`, (n,P,D).
+        atoms: Unit vectors in the meanings' space, (A,d).
     """
 
     def __init__(
-        self,
-        model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase,
-        uses: Sequence[WordUse],
-        words: Sequence[str],
-        progress: bool = False,
+        self, model: AcrosForCausalLM, tokenizer: PreTrainedTokenizerBase, pathway: SensePathway | None = None
     ) -> None:
-        """`words` has the word of each use, as its senses are looked up: as written, or its lemma."""
-        self._words = words
-        self._distinct = list(dict.fromkeys(words))
-        self._embeddings = WordEmbeddings(model, tokenizer, [[word] for word in self._distinct])
-        self.follow_ups = follow_up_states(model, tokenizer, uses, FOLLOW_UPS, progress)
+        require_built(model)
+        self._model, self._tokenizer = model, tokenizer
+        self._pathway = pathway or model.pathway
+        self._vocabulary = Vocabulary(model, tokenizer)
+        self.atoms = self._vocabulary.atoms_of(dictionary_of(self._pathway))
 
-    def shares(self, network: DictionarySenseNetwork) -> tuple[Tensor, Tensor]:
-        """Return the numbers of each use's atoms, and their shares: both (n,K)."""
-        senses_of = dict(zip(self._distinct, self._embeddings.senses(network), strict=True))
-        senses = [senses_of[word] for word in self._words]
-        scores = [sense_scores(network, *both) for both in zip(senses, self.follow_ups, strict=True)]
-        return torch.stack([word.atoms for word in senses]), torch.stack(scores).softmax(-1)
+    @torch.no_grad()
+    def meanings(self, uses: Sequence[WordUse], progress: bool = False) -> Tensor:
+        """Return a unit vector for each use: (n,d)."""
+        reader = getattr(self._pathway, "reader", None)  # A checkpoint's own code may be from before there was one.
+        if reader is not None:
+            return self._read_in_one_pass(reader, uses, progress)
+        return self._follow_ups.meanings(follow_up_states(self._model, self._tokenizer, uses, FOLLOW_UPS, progress))
 
-    def vectors(self, network: DictionarySenseNetwork) -> Tensor:
-        """Return each use as a unit vector (n,A), which has the square root of each of its atoms' shares."""
-        atoms, shares = self.shares(network)
-        return shares.new_zeros(len(atoms), len(network.atoms)).scatter(1, atoms, shares.sqrt())
+    def vectors(self, meanings: Tensor) -> Tensor:
+        """Return each meaning as a unit vector (n,A), which has the square root of each of its senses' shares."""
+        atoms, shares = largest_shares(meanings, self.atoms, self._pathway.num_senses)
+        return shares.new_zeros(len(atoms), len(self.atoms)).scatter(1, atoms, shares.sqrt())
+
+    def senses(
+        self,
+        uses: Sequence[WordUse],
+        meanings: Tensor,
+        neighbours: int,
+        top: int | None = None,
+        vocabulary_size: int | None = None,
+    ) -> list[WordSenses]:
+        """Return the `top` senses of each use, or all K, each with `neighbours` from the first so many words."""
+        found = []
+        for start in range(0, len(uses), USES_A_BATCH):
+            batch = meanings[start : start + USES_A_BATCH]
+            atoms, shares = (x[:, :top] for x in largest_shares(batch, self.atoms, self._pathway.num_senses))
+            cosines = (batch @ self.atoms.T).gather(1, atoms)
+            words = self._best_words(batch, atoms, neighbours + OWN_FORMS, vocabulary_size)
+            rows = zip(uses[start:], atoms.tolist(), cosines.tolist(), shares.tolist(), words.tolist(), strict=False)
+            for (text, (first, end)), its_atoms, its_cosines, its_shares, its_words in rows:
+                senses = (
+                    Sense(atom, math.exp(SHARPNESS * cosine), math.nan, names, share)
+                    for atom, cosine, share, columns in zip(its_atoms, its_cosines, its_shares, its_words, strict=True)
+                    for names in [self._names(columns, text[first:end], neighbours)]
+                )
+                found.append(WordSenses(text, (first, end), tuple(senses), fits=its_cosines[0] >= WEAKEST_FIT))
+        return found
+
+    def _best_words(self, meanings: Tensor, atoms: Tensor, count: int, vocabulary_size: int | None) -> Tensor:
+        """Return the columns of the vocabulary, (n,K,count), of each atom's own words that are nearest the meaning."""
+        places = self._vocabulary.places[:vocabulary_size]
+        distinct, rows = atoms.unique(return_inverse=True)
+        members = (self.atoms[distinct] @ places.T).topk(min(max(WORDS_AN_ATOM, count), len(places))).indices[rows]
+        fits = (meanings @ places.T).gather(1, members.flatten(1)).view_as(members)  # (n,K,M)
+        return members.gather(2, fits.argsort(descending=True)[..., :count])
+
+    def _names(self, columns: list[int], word: str, count: int) -> tuple[str, ...]:
+        spellings = (self._vocabulary.spellings[column] for column in columns)
+        return tuple(itertools.islice((other for other in spellings if not are_one_word(other, word)), count))
+
+    def _read_in_one_pass(self, reader: ContextReader, uses: Sequence[WordUse], progress: bool) -> Tensor:
+        """Each word is read at its last token, and each distinct passage once."""
+        asked_of: dict[str, dict[int, Span]] = defaultdict(dict)
+        for number, use in enumerate(uses):
+            passage, (start, end) = passage_of(use)
+            asked_of[LEAD + passage][number] = (len(LEAD) + start, len(LEAD) + end)
+        numbers = [list(spans) for spans in asked_of.values()]
+        words = [tokenize_spans(self._tokenizer, text, list(spans.values())) for text, spans in asked_of.items()]
+
+        meanings = self.atoms.new_empty(len(uses), self.atoms.shape[1])
+        sequences = [its_words[0].ids for its_words in words]
+        for indices, layers, mask in read_layers(self._model, sequences, "Passages" if progress else None):
+            for index, read in zip(indices, reader(layers, mask), strict=True):
+                meanings[numbers[index]] = read[[word.positions[-1] for word in words[index]]].to(meanings)
+        return F.normalize(meanings, dim=-1)
+
+    @functools.cached_property
+    def _follow_ups(self) -> FollowUps:
+        return FollowUps(self._model, self._tokenizer, self._vocabulary)

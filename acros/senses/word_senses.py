@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from typing import overload
 
@@ -14,6 +14,8 @@ from acros_common.pages import WordPage
 LEADING_SENSES = 8  # An HTML table folds the others away.
 SIDE_BY_SIDE = 6  # More texts than these are listed under their top senses.
 
+NO_FIT = "no sense fits well"
+
 PAGE = WordPage("Senses")
 SENSES_PAGE = PAGE.kind
 
@@ -23,10 +25,10 @@ class Sense:
     """One of a word's senses in one text.
 
     Attributes:
-        index: Which of the word's senses it is, from 0.
-        activation: With the paper's network, the norm of this sense's mixture at the word. With a dictionary, its
-            strength in the word, weighted by the sentence's evidence for it.
-        attention: The mean attention that later tokens pay to the word in this sense.
+        index: Which of the word's senses it is, from 0. With a dictionary, its atom's number, in any word.
+        activation: With the paper's network, the norm of this sense's mixture at the word. With a dictionary, it
+            grows with the cosine between its atom and the word's meaning.
+        attention: The mean attention that later tokens pay to the word in this sense. With a dictionary, NaN.
         neighbours: The words that are nearest to the word in this sense, the nearest first.
         share: Its part of the word in this text: its activation over that of all the word's senses.
     """
@@ -42,12 +44,14 @@ class Sense:
 class WordSenses(Sequence[Sense]):
     """The senses of the word at the characters `span` of `text`, the largest share first.
 
-    It shows itself as a table, in print and in a notebook.
+    It shows itself as a table, in print and in a notebook. If `fits` is false, no sense lies near the word's meaning
+    there, and the first ones are only the least bad.
     """
 
     text: str
     span: Span
     senses: tuple[Sense, ...]
+    fits: bool = True
 
     @property
     def word(self) -> str:
@@ -87,10 +91,15 @@ class SenseComparison(list[WordSenses]):
 def by_sense(contexts: Sequence[WordSenses]) -> list[list[Sense]]:
     """Return a row for each sense, with a column for each context.
 
-    The senses whose shares differ most between the contexts come first; with one context, the largest.
+    The senses whose shares differ most between the contexts come first; with one context, the largest. A context that
+    lacks a sense has a share of 0 in it. A row has the neighbours of the context in which it is largest.
     """
-    columns = [sorted(context, key=lambda sense: sense.index) for context in contexts]
-    rows = [list(row) for row in zip(*columns, strict=True)]
+    columns = [{sense.index: sense for sense in context} for context in contexts]
+    rows = []
+    for index in sorted(set().union(*columns)):
+        largest = max((column[index] for column in columns if index in column), key=lambda sense: sense.share)
+        absent = replace(largest, activation=0.0, share=0.0)
+        rows.append([replace(column.get(index, absent), neighbours=largest.neighbours) for column in columns])
     return sorted(rows, key=_prominence, reverse=True)
 
 
@@ -115,7 +124,7 @@ def senses_table(contexts: Sequence[WordSenses], top: int | None = None) -> str:
     if len(contexts) > SIDE_BY_SIDE:
         return "\n\n".join(map(_listed, by_top_sense(contexts)))
     labels = [f"[{number}]" for number in range(1, len(contexts) + 1)]
-    lines = [f"{label} {context.text}" for label, context in zip(labels, contexts, strict=True)]
+    lines = [f"{label} {_remarked(context)}" for label, context in zip(labels, contexts, strict=True)]
     headings = "".join(f"{label:>6}" for label in labels)
     lines.append(f"sense{headings}  nearest words")
     for row in by_sense(contexts)[:top]:
@@ -128,12 +137,16 @@ def senses_table(contexts: Sequence[WordSenses], top: int | None = None) -> str:
 def _listed(contexts: Sequence[WordSenses]) -> str:
     sense = contexts[0][0]
     heading = f"sense {sense.index} leads in {len(contexts):,}: {', '.join(sense.neighbours)}"
-    return "\n".join([heading, *(f"{context[0].share:5.0%}  {context.text}" for context in contexts)])
+    return "\n".join([heading, *(f"{context[0].share:5.0%}  {_remarked(context)}" for context in contexts)])
+
+
+def _remarked(context: WordSenses) -> str:
+    return context.text if context.fits else f"{context.text} ({NO_FIT})"
 
 
 def senses_html(contexts: Sequence[WordSenses]) -> str:
     """Return that table as a piece of HTML, with no scripts, whose styles reach nothing outside it."""
-    rows = by_sense(contexts)
+    rows = by_sense(contexts[:SIDE_BY_SIDE])
     largest_share = max(sense.share for row in rows for sense in row) or 1  # The bars' lengths are divided by it.
     source = resources.files("acros.senses").joinpath("senses.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -143,6 +156,7 @@ def senses_html(contexts: Sequence[WordSenses]) -> str:
         leading=rows[:LEADING_SENSES],
         others=rows[LEADING_SENSES:],
         largest_share=largest_share,
+        no_fit=NO_FIT,
     )
 
 

@@ -164,10 +164,10 @@ def tokenize_spans(tokenizer: PreTrainedTokenizerBase, text: str, spans: Sequenc
     return tokenized
 
 
-def word_tokens(tokenizer: PreTrainedTokenizerBase, word: str) -> list[int]:
-    """Return the token ids of a space and then `word`. The space may be a token of its own."""
+def word_tokens(tokenizer: PreTrainedTokenizerBase, word: str, space: str = " ") -> list[int]:
+    """Return the token ids of `space` and then `word`. The space may be a token of its own."""
     lead_in = tokenizer.encode(LEAD_IN, add_special_tokens=False)
-    ids = tokenizer.encode(f"{LEAD_IN} {word}", add_special_tokens=False)
+    ids = tokenizer.encode(LEAD_IN + space + word, add_special_tokens=False)
     return ids[len(lead_in) :]
 
 

@@ -17,11 +17,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.senses.checks import backbone_of, dictionary_of, has_dictionary, require_built
+from acros.senses.checks import backbone_of, dictionary_of, has_dictionary
 from acros.senses.dictionary import embeddings_of
-from acros.senses.last_states import follow_up_states, read_prose, read_trees, states_by_text
+from acros.senses.last_states import WordUse, follow_up_states, read_prose, read_trees, states_by_text
+from acros.senses.passages import content_spans
 from acros.senses.sense_reader import SenseReader
-from acros.senses.shares import UsesRead
+from acros.senses.shares import Dictionary
 from acros.senses.words import are_one_word, tokenize_span, tokenize_spans, usual_tokens
 from acros.wsd.question import GlossScores, WsdQuestion
 from acros.wsd.wordnet import Meaning, Synset, WordNet
@@ -42,6 +43,9 @@ MEANINGS_KEPT = 50_000
 ONE_PASS_WEIGHTS = (0.43, 0.32, 0.45, 0.05)
 FOLLOW_UP_WEIGHTS = (0.35, 0.26, 0.34, -0.3, 0.55)
 FOLLOW_UP = 'Here, "{}" means'
+
+LEMMA_WEIGHT = 0.3  # of a word's senses out of context, beside those in it; chosen on SemCor
+USUAL_PARAGRAPHS = 16  # of the prose. The usual meaning is the mean over their first sentences' words.
 
 Bag = dict[int, float]  # a weight for each token id
 
@@ -254,8 +258,7 @@ class Evidence:
     def of_senses(self, pathway: SensePathway) -> GlossScores:
         """Return the cosine between each meaning and the word's senses in `pathway`, weighted by their shares."""
         if has_dictionary(self.model):
-            require_built(self.model)
-            uses = self._uses.vectors(dictionary_of(pathway))
+            uses = self._strengths_in_context(pathway)
             token_vectors = functools.partial(_atom_strengths, self.model, dictionary_of(pathway))
         else:
             uses = self._weighted_senses(pathway)
@@ -263,6 +266,17 @@ class Evidence:
         meanings = _by_question(GlossVectors(self._wordnet, self.tokenizer, token_vectors), self.questions)
         both = zip(uses.cpu(), meanings, strict=True)
         return [F.cosine_similarity(its_meanings, use[None]).tolist() for use, its_meanings in both]
+
+    def _strengths_in_context(self, pathway: SensePathway) -> Tensor:
+        """For a dictionary: how far each word's meaning lies along every atom, beyond the usual one's, (n,A)."""
+        dictionary = Dictionary(self.model, self.tokenizer, pathway)
+        usual = dictionary.meanings(_usual_uses()).mean(0)
+        meanings = dictionary.meanings([question.use for question in self.questions], self.progress)
+        network = dictionary_of(pathway)
+        lemmas = [usual_tokens(self.tokenizer, question.meanings[0].lemma) for question in self.questions]
+        own = torch.stack([_atom_strengths(self.model, network, torch.tensor(ids)).sum(0) for ids in lemmas])
+        in_context = F.normalize((meanings - usual) @ dictionary.atoms.T, dim=-1)
+        return in_context + LEMMA_WEIGHT * F.normalize(own, dim=-1).to(in_context)
 
     def _weighted_senses(self, pathway: SensePathway) -> Tensor:
         """For the paper's network: the sum of each word's sense vectors, by their activations, (n,D)."""
@@ -287,11 +301,11 @@ class Evidence:
     def _contexts(self) -> Tensor:
         return self._reader.contexts(self.questions, self.progress)
 
-    @functools.cached_property
-    def _uses(self) -> UsesRead:
-        uses = [question.use for question in self.questions]
-        lemmas = [question.meanings[0].lemma for question in self.questions]
-        return UsesRead(self.model, self.tokenizer, uses, lemmas, self.progress)
+
+def _usual_uses() -> list[WordUse]:
+    paragraphs = sample_path("prose.txt").read_text(encoding="utf-8").splitlines()[:USUAL_PARAGRAPHS]
+    sentences = [paragraph.partition(".")[0] for paragraph in paragraphs]
+    return [WordUse(sentence, span) for sentence in sentences for span in content_spans(sentence, [])]
 
 
 def _head_rows(model: PreTrainedModel, token_ids: Tensor) -> Tensor:

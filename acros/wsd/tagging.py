@@ -10,13 +10,12 @@ import torch
 from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from acros.senses.passages import SENTENCE
 from acros.senses.words import FUNCTION_WORDS, Span
 from acros.wsd.evidence import ONE_PASS_WEIGHTS, MeaningReader
 from acros.wsd.question import WsdQuestion, add_prior
 from acros.wsd.wordnet import Meaning, WordNet, lemma_and_pos, load_wordnet
 
-# Up to a full stop or the end of the line; or else, in a run-on line, up to a space or just so many characters.
-SENTENCE = regex.compile(r"\S.{0,400}?(?:[.!?]+(?=\s)|$)|\S.{0,400}(?=\s)|\S{1,400}", regex.MULTILINE)
 WORD = regex.compile(
     r"(?<![\w'’])\p{Latin}[\p{Latin}\p{M}]*+(?!\w|['’]t\b)|(?<=(?<!\w)['’])\p{Latin}[\p{Latin}\p{M}]*+"
 )

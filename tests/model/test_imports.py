@@ -15,6 +15,7 @@ SIBLINGS = {
     "cache_acros",
     "configuration_acros",
     "origin_acros",
+    "reader_acros",
     "saving_acros",
 }
 

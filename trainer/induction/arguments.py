@@ -21,6 +21,7 @@ PRESETS: dict[str, JsonObject] = {
         "diversity_weight": 0.005,
         "sense_init": "random",
         "gate_init": 0.0,
+        "max_eval_tokens": 16_384,
     },
     "quick": {
         "max_length": 256,
@@ -39,6 +40,7 @@ PRESETS: dict[str, JsonObject] = {
         "bf16": False,
         "clm_weight": 0.5,
         "diversity_weight": 1.0,  # Strong enough to keep out a direction that all senses share.
+        "max_eval_tokens": 16_384,
     },
 }
 # Ours. The senses are found without text, and stay as they are: text only fits the gate and the attention.
@@ -47,6 +49,18 @@ PRESETS["dictionary"] = {
     "sense_learning_rate": 0.0,
     "gate_learning_rate": 2e-2,
     "diversity_weight": 0.0,
+}
+# Ours. Text also teaches the dictionary's reader. Its prompts cost five times the text, so steps are small and many.
+PRESETS["meanings"] = {
+    **PRESETS["dictionary"],
+    "max_length": 128,
+    "per_device_train_batch_size": 1,
+    "learning_rate": 5e-4,
+    "gate_learning_rate": 5e-3,
+    "warmup_steps": 0.02,
+    "step_limit": 1000,
+    "save_steps": 200,
+    "max_eval_tokens": 2048,
 }
 
 
@@ -64,27 +78,33 @@ class InductionArguments(PathwayArguments):
 
     presets = PRESETS
 
-    preset: str = option("quick", "dictionary (needs no text), quick (minutes on a laptop) or paper (its settings).")
+    preset: str = option(
+        "quick",
+        "Ours: meanings (senses in one pass) or dictionary (no training). For the paper's network: quick or paper.",
+    )
     packing: bool = option(True, "Fill each row with several documents, which do not see each other.")
     clm_weight: float = preset_option("Alpha: the next-token loss's share, against distillation's.")
     distillation_temperature: float = option(2.0, "Tau.")
     diversity_weight: float = preset_option("Lambda: the weight of the loss that keeps a token's senses apart.")
+    meaning_weight: float = option(1.0, "With the meanings preset: the weight of the loss that teaches the reader.")
     sense_init: str = preset_option("How an untrained pathway's senses start: embeddings, or random as in the paper.")
     gate_init: float = preset_option("Where an untrained pathway's gate starts.")
     min_gate: float | None = option(None, "Keep the gate at this or above, so that the senses never stop learning.")
     train_backbone: bool = option(False, "For the Backpack control: train the backbone too, against a frozen copy.")
     cache_states: bool = option(False, "For several passes: keep the backbone's states on disk, and run it once.")
-    max_eval_tokens: int = option(16_384, "Evaluate on about this many held-out tokens at most.")
+    max_eval_tokens: int = preset_option("Evaluate on about this many held-out tokens at most.")
 
     def _check(self) -> None:
         super()._check()
         if self.sense_init not in ("embeddings", "random"):
             raise ValueError(f"sense_init={self.sense_init!r}; use embeddings or random")
         self._check_not_negative("diversity_weight")
+        if self.preset == "meanings" and self.cache_states:
+            raise ValueError("a reader needs more states than --cache_states keeps; drop it")
         if self.min_gate is not None and not self.min_gate <= self.gate_init:
             raise ValueError(f"min_gate={self.min_gate}; use at most gate_init, {self.gate_init}")
         if self.label_smoothing_factor:
             raise ValueError("induction's loss has no label smoothing; drop --label_smoothing_factor")
         self._check_shares("clm_weight")
-        self._check_positive("distillation_temperature", "max_eval_tokens")
+        self._check_positive("distillation_temperature", "meaning_weight", "max_eval_tokens")
         self._check_best_metric("loss", "perplexity")

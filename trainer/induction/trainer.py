@@ -1,8 +1,10 @@
 """Induce senses: train the pathway alone, against the text and the frozen backbone (section 3 of the paper).
 
-Each loss is one equation, as a sum over tokens, and `compute_loss` adds them up.
+Each loss is one equation, as a sum over tokens, and `compute_loss` adds them up. Our preset `meanings` adds one,
+which teaches the pathway's reader what follow-up prompts know.
 
-Shapes: B batch, T tokens, N tokens that have a label, U distinct tokens, K senses, D width, V vocabulary.
+Shapes: B batch, T tokens, N tokens that have a label, U distinct tokens, K senses, D width, V vocabulary, n words,
+d the width of the embeddings.
 """
 
 import copy
@@ -11,17 +13,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import EvalPrediction, PreTrainedTokenizerBase, TrainerCallback, TrainerControl, TrainerState
 from transformers.trainer_utils import TrainOutput
 
-from acros.senses.checks import has_dictionary, require_senses, tokenizer_for
+from acros.senses.checks import has_dictionary, has_reader, require_senses, tokenizer_for
 from acros.senses.sense_reader import mean_over_pairs, sense_cosines
 from acros.trainer.arguments import set_length
 from acros.trainer.base import PathwayTrainer, TrainingData
 from acros.trainer.checkpoints import read_record
 from acros.trainer.induction.arguments import InductionArguments
 from acros.trainer.induction.initialisation import start_pathway
+from acros.trainer.induction.meanings import Labeller, PassageRows
 from acros.trainer.induction.packing import CheckedRows, PackedRow, collate_rows
 from acros.trainer.induction.teacher import StateCache, Teacher
 from acros.trainer.induction.text_fingerprint import StreamFingerprint, is_stream, text_digest, text_limit
@@ -70,6 +74,11 @@ def diversity_loss(senses: Tensor, counts: Tensor) -> Tensor:
     """
     squared_cosines = sense_cosines(senses).square()
     return (mean_over_pairs(squared_cosines) * counts).sum()
+
+
+def meaning_loss(meanings: Tensor, prompted: Tensor) -> Tensor:
+    """Return our loss: the squared distance from the reader's `meanings` of words to the `prompted` ones, (n,d)."""
+    return (meanings.float() - prompted.to(meanings.device)).square().sum()
 
 
 @dataclass
@@ -148,6 +157,8 @@ class InductionTrainer(PathwayTrainer):
         model.requires_grad_(False)
         trained_part = model if args.train_backbone else model.pathway
         trained_part.float().requires_grad_(True)
+        if has_reader(model):
+            model.pathway.reader.requires_grad_(args.preset == "meanings")
 
         super().__init__(
             model,
@@ -156,10 +167,11 @@ class InductionTrainer(PathwayTrainer):
             train_dataset=rows,
             eval_dataset=self._held_out_rows(eval_dataset),
             processing_class=self.processing_class,
-            compute_metrics=_perplexities,
+            compute_metrics=_figures,
             **kwargs,
         )
         self.started_from = start_pathway(self.model, self.processing_class, self.args)
+        self._labeller = Labeller(self.model, self.processing_class) if args.preset == "meanings" else None
         self.add_callback(_KeepGateOpen())
         self._state_cache: StateCache | None = None
         self._stream_fingerprint: StreamFingerprint | None = None
@@ -192,6 +204,11 @@ class InductionTrainer(PathwayTrainer):
         diversity = diversity_loss(tokens.senses, tokens.counts())  # Equation 7
         prediction = sum_through_head(self.model, prediction_loss, tokens.student_states)
         loss = prediction + self.args.diversity_weight * diversity  # Equation 4
+        ours = {}
+        if self._labeller is not None:
+            words = self._labeller(inputs)
+            ours["meaning_loss"] = meaning_loss(tokens.output["meanings"][words.rows, words.positions], words.meanings)
+            loss = loss + self.args.meaning_weight * ours["meaning_loss"]
 
         self.record(
             len(tokens.labels),
@@ -199,6 +216,7 @@ class InductionTrainer(PathwayTrainer):
             distillation_loss=distillation_sum,
             diversity_loss=diversity,
             contribution_ratio=tokens.contribution_ratios().sum(),
+            **ours,
         )
         loss = loss / self._labels_per_process(len(tokens.labels), num_items_in_batch)
         return (loss, tokens.output) if return_outputs else loss
@@ -214,9 +232,12 @@ class InductionTrainer(PathwayTrainer):
     def prediction_step(
         self, model: nn.Module, inputs: dict[str, Tensor], *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the mean loss; each row's summed loss under the model and the teacher (B,2); and its labels' count."""
+        """Return the mean loss; each row's summed loss under the model and the teacher (B,2); and its labels' count.
+
+        A run that trains a reader has three more columns: see `_agreement`.
+        """
         inputs = self._prepare_inputs(inputs)
-        output = _forward(model, inputs)
+        output = self._forward(model, inputs)
         labels = inputs["labels"].to(output["final_states"].device)
         scored = labels != IGNORE
         student = sentence_losses(self.model.logits_of, output["final_states"], labels, scored)
@@ -225,7 +246,19 @@ class InductionTrainer(PathwayTrainer):
         row_sums = torch.stack([torch.stack(both, 1).sum(0) for both in zip(student, teacher, strict=True)])
         counts = scored[:, 1:].sum(1)
         mean_loss = row_sums[:, 0].sum() / counts.sum()
+        if self._labeller is not None:
+            row_sums = torch.cat([row_sums, self._agreement(self._labeller, inputs, output).to(row_sums)], dim=1)
         return mean_loss, row_sums, counts
+
+    def _agreement(self, labeller: Labeller, inputs: dict[str, Tensor], output: AcrosOutput) -> Tensor:
+        """Return sums over each row's words, (B,3): of 1, of the cosine with the prompts, and of the same top sense."""
+        rows, positions, prompted = labeller(inputs)
+        atoms = self.model.pathway.reader.atoms
+        cosines = F.cosine_similarity(output["meanings"][rows, positions].to(atoms), prompted.to(atoms))
+        is_same = output["sense_atoms"][rows, positions, 0] == (prompted.to(atoms) @ atoms.T).argmax(-1)
+        by_word = torch.stack([torch.ones_like(cosines), cosines, is_same.to(cosines)], dim=1)
+        row_of_word = torch.tensor(rows, dtype=torch.long, device=atoms.device)
+        return by_word.new_zeros(len(inputs["labels"]), 3).index_add_(0, row_of_word, by_word)
 
     def run_settings(self) -> JsonObject:
         """Return the settings that the model card lists, and that a resumed run must keep."""
@@ -235,6 +268,7 @@ class InductionTrainer(PathwayTrainer):
             "rows_a_step": self.args.rows_a_step,
             "backbone_dtype": str(self.model.backbone.dtype).removeprefix("torch."),
             **self._arguments_named(CARD_SETTINGS),
+            **self._arguments_named(["meaning_weight"] if self._labeller else []),
         }
 
     def _prepare_run(self, checkpoint: str | None) -> None:
@@ -286,18 +320,25 @@ class InductionTrainer(PathwayTrainer):
             self._state_cache = None  # Its files go with it.
             self._stream_fingerprint = None  # It may hold a connection open.
 
+    def _forward(self, model: nn.Module, inputs: dict[str, Tensor]) -> AcrosOutput:
+        """One pass, which gives the backbone's states and the student's, and no logits."""
+        inputs = dict(inputs)
+        no_positions = inputs.pop("labels").new_empty(0)
+        reading = {"output_shares": True} if self._labeller else {}
+        return model(**inputs, use_cache=False, output_states=True, logits_to_keep=no_positions, **reading)
+
     def _forward_through_cache(self, model: nn.Module, inputs: dict[str, Tensor]) -> AcrosOutput:
         if self._state_cache is None:
             self._state_cache = StateCache(self.args.output_dir)
         states = self._state_cache.read(inputs)
         if states is not None:
-            return _forward(model, {**inputs, "base_states": states})
-        output = _forward(model, inputs)
+            return self._forward(model, {**inputs, "base_states": states})
+        output = self._forward(model, inputs)
         self._state_cache.write(inputs, output["base_states"])
         return output
 
     def _read(self, model: nn.Module, inputs: dict[str, Tensor]) -> _LabelledTokens:
-        output = self._forward_through_cache(model, inputs) if self.args.cache_states else _forward(model, inputs)
+        output = (self._forward_through_cache if self.args.cache_states else self._forward)(model, inputs)
         labels = next_token_labels(inputs["labels"]).to(output["final_states"].device)
         mask = labels != IGNORE
         return _LabelledTokens(
@@ -318,7 +359,7 @@ class InductionTrainer(PathwayTrainer):
     def _token_rows(self, source: TrainingData) -> CheckedRows:
         args = self.args
         texts = read_texts(source)
-        rows = CheckedRows(
+        rows = (PassageRows if args.preset == "meanings" else CheckedRows)(
             texts, self.processing_class, args.max_length, args.packing, args.shuffle_seed, args.rows_a_step
         )
         if args.dataloader_num_workers:
@@ -347,13 +388,6 @@ class _KeepGateOpen(TrainerCallback):
             model.pathway.gate.data.clamp_(min=args.min_gate)
 
 
-def _forward(model: nn.Module, inputs: dict[str, Tensor]) -> AcrosOutput:
-    """One pass, which gives the backbone's states and the student's, and no logits."""
-    inputs = dict(inputs)
-    no_positions = inputs.pop("labels").new_empty(0)
-    return model(**inputs, use_cache=False, output_states=True, logits_to_keep=no_positions)
-
-
 def _check_can_train(model: AcrosForCausalLM, args: InductionArguments) -> None:
     require_senses(model, "wrap it with AcrosForCausalLM.from_backbone")
     if hasattr(model, "peft_config"):
@@ -362,6 +396,10 @@ def _check_can_train(model: AcrosForCausalLM, args: InductionArguments) -> None:
         raise TypeError(f"args is a {type(args).__name__}; use InductionArguments")
     if args.preset == "dictionary" and not has_dictionary(model):
         raise ValueError("the dictionary preset needs a model from from_backbone(..., sense_network='dictionary')")
+    if args.preset == "meanings" and not has_reader(model):
+        raise ValueError("the meanings preset needs a model from from_backbone(..., sense_network='meanings')")
+    if args.preset != "meanings" and has_reader(model) and not model.config.training_runs:
+        raise ValueError(f"the {args.preset} preset would leave this pathway's reader untrained; use preset='meanings'")
     if args.train_backbone and args.cache_states:
         raise ValueError("a backbone that is trained has no states to keep; drop --cache_states")
     if args.train_backbone and is_quantized(model.backbone):
@@ -370,9 +408,13 @@ def _check_can_train(model: AcrosForCausalLM, args: InductionArguments) -> None:
         raise ValueError("ACROS keeps its backbone frozen; train_backbone is for output_mode='backpack'")
 
 
-def _perplexities(prediction: EvalPrediction) -> dict[str, float]:
+def _figures(prediction: EvalPrediction) -> dict[str, float]:
     """The Trainer hands on `prediction_step`'s row sums as predictions, and its counts as labels."""
     tokens = int(prediction.label_ids.sum())
-    mean_losses = torch.from_numpy(prediction.predictions).double().sum(0) / tokens
-    perplexity, backbone_perplexity = mean_losses.exp().tolist()
-    return {"perplexity": perplexity, "backbone_perplexity": backbone_perplexity, "tokens": tokens}
+    sums = torch.from_numpy(prediction.predictions).double().sum(0)
+    perplexity, backbone_perplexity = (sums[:2] / tokens).exp().tolist()
+    figures = {"perplexity": perplexity, "backbone_perplexity": backbone_perplexity, "tokens": tokens}
+    if sums[2:].any():
+        words, cosines, same = sums[2:].tolist()
+        figures |= {"cosine_with_prompts": cosines / words, "same_top_sense": same / words, "words": int(words)}
+    return figures
