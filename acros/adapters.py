@@ -12,7 +12,7 @@ from transformers.pytorch_utils import Conv1D
 from transformers.utils import cached_file
 
 from acros.card import render_model_card
-from acros.senses.checks import has_reader
+from acros.senses.dictionary import drop_reader
 from acros_common.extras import require
 from acros_common.hub import download_file, hub_options
 from configuration_acros import AcrosConfig
@@ -69,13 +69,12 @@ def add_lora(model: AcrosForCausalLM, rank: int, lexicon_rank: int | None = None
 
 
 def language_modules(model: AcrosForCausalLM) -> set[nn.Module]:
-    """Return the modules that text passes through. A reader and a multimodal backbone's others get no gradient."""
+    """Return the modules that text passes through. A multimodal backbone has others, which would get no gradient."""
     backbone = model.backbone
     is_multimodal = backbone.config.get_text_config() is not backbone.config
     decoder = backbone.get_decoder() if is_multimodal else backbone
     parts = (decoder, model.get_input_embeddings(), model.get_output_embeddings(), model.pathway)
-    modules = {module for part in parts for module in part.modules()}
-    return modules - set(model.pathway.reader.modules()) if has_reader(model) else modules
+    return {module for part in parts for module in part.modules()}
 
 
 def write_adapter(model: PeftModel, folder: Path, state_dict: dict[str, Tensor] | None = None) -> None:
@@ -114,6 +113,7 @@ def merge_adapter(model: AcrosForCausalLM, name: str) -> AcrosForCausalLM:
     # By default PEFT reads the file onto the accelerator, wherever the model is.
     adapted = require("peft", "lora").PeftModel.from_pretrained(model, source, torch_device="cpu")
     merged = adapted.merge_and_unload()
+    drop_reader(merged)
     merged.config.training_runs = config.training_runs
     merged.card = None  # The base's card lacks this run, so the next save writes a new one.
     merged.name_or_path = name  # The base of any further adapter.

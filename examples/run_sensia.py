@@ -22,7 +22,7 @@ if "--data" not in given_flags:
 
 with one_line_errors("run_sensia.py"):
     if uses_untrained_model and not Path(UNTRAINED_MODEL, "config.json").exists():
-        induce(["--init_only"], data=str(sample_path("prose.txt")), output_dir=UNTRAINED_MODEL)
+        induce(["--init_only"], preset="quick", data=str(sample_path("prose.txt")), output_dir=UNTRAINED_MODEL)
     trainer = adapt(arguments, **defaults)
 
 if trainer is not None:  # Only the main process reports, and a dry run has nothing to report.

@@ -16,6 +16,7 @@ from acros.trainer.induction.meanings import count_tokens, write_texts
 from acros_common.cli.files import announced, file_options
 from acros_common.cli.flags import TEXT_COLUMN, Parser
 from acros_common.data import read_texts
+from acros_common.data.columns import Row
 from acros_common.data.texts import Texts, hold_out
 from acros_common.extras import require
 from acros_common.hub import hub_options
@@ -96,8 +97,8 @@ def _can_train_reader(inputs: InductionInputs, args: InductionArguments, given: 
     """Not with flags that are about the paper's network, nor on from a pathway that has no reader."""
     if any(name in given for name in PAPERS_FLAGS):
         return False
-    if args.resume_from_checkpoint:
-        return saved_config(str(args.starting_checkpoint())).get("sense_network") == "meanings"
+    if args.resume_from_checkpoint and (checkpoint := args.starting_checkpoint()):
+        return saved_config(checkpoint).get("sense_network") == "meanings"
     config = read_config(inputs.model)
     return config.model_type != "acros" or config.sense_network == "meanings"
 
@@ -125,7 +126,7 @@ def _make_trainer(inputs: InductionInputs, args: InductionArguments, given: Give
     set_seed(args.seed)
     model = _load_model(inputs, args.preset, dtype)
     if args.preset == "meanings" and not inputs.init_only:
-        texts, held_out = _with_enough_text(model, args, texts, held_out)
+        texts, held_out = _with_enough_text(model, args, texts, held_out, inputs.dry_run)
     trainer = InductionTrainer(model, args, train_dataset=texts, eval_dataset=held_out or None)
     if args.packing and not trainer.args.packing:
         given.refuse_unused(["packing"], "with a backbone that is trained, or that cannot keep documents apart")
@@ -134,7 +135,7 @@ def _make_trainer(inputs: InductionInputs, args: InductionArguments, given: Give
 
 def _check_needs_no_text(inputs: InductionInputs, args: InductionArguments, given: GivenFlags) -> None:
     if args.preset not in OUR_NETWORKS:
-        raise ValueError("the paper's network has no text to train on; pass --data with a file or a Hub dataset's id")
+        raise ValueError(f"the {args.preset} preset needs text; pass --data with a file or a Hub dataset's id")
     given.refuse_unused(["split", "dataset_config"], "without --data to train on")
     if args.preset == "meanings":
         return
@@ -168,21 +169,32 @@ def _read_data(inputs: InductionInputs) -> tuple[Texts | None, Texts | list[str]
 
 
 def _with_enough_text(
-    model: AcrosForCausalLM, args: InductionArguments, texts: Texts | None, held_out: Texts | list[str] | None
-) -> tuple[Texts, Texts | list[str] | None]:
-    """The backbone writes what a reader lacks. A run of a given length on the user's text is left as it is."""
-    if texts is not None and (args.max_steps > 0 or "num_train_epochs" not in args.defaulted):
-        return texts, held_out
+    model: AcrosForCausalLM,
+    args: InductionArguments,
+    texts: Texts | None,
+    held_out: Texts | list[str] | None,
+    is_dry_run: bool,
+) -> tuple[Texts | None, Texts | list[str] | None]:
+    """Return the training text with what the backbone writes, if a reader needs more, and the held-out text."""
     tokenizer = tokenizer_for(model, None)
-    wanted = args.max_steps * args.rows_a_step * args.max_length if args.max_steps > 0 else FEWEST_TOKENS
-    missing = wanted - count_tokens(tokenizer, texts or (), wanted)
-    if texts is not None and not missing:
+    if texts is None:
+        tokens = args.max_steps * args.rows_a_step * args.max_length if args.max_steps > 0 else FEWEST_TOKENS
+    elif args.max_steps > 0 or "num_train_epochs" not in args.defaulted:
+        tokens = 0  # The user has said how much of their text to read.
+    else:
+        tokens = FEWEST_TOKENS - count_tokens(tokenizer, texts, FEWEST_TOKENS)
+    if not tokens:
         return texts, held_out
-    args.distributed_state.print(f"The model writes {missing:,} tokens of text to learn from.")
-    written = write_texts(model, tokenizer, missing, args.seed, progress=not args.disable_tqdm)
-    if texts is None and held_out is None:
-        return hold_out(read_texts(written))
-    return read_texts([*(texts or ()), *written]), held_out
+
+    tokens = min(tokens, FEWEST_TOKENS) if is_dry_run else tokens
+    args.distributed_state.print(f"The model writes {tokens:,} tokens of text to learn from.")
+    if not getattr(model, "hf_device_map", None):
+        model.to(args.device)
+    written = write_texts(model, tokenizer, tokens, args.seed, progress=not args.disable_tqdm)
+    description = "text that the model wrote" if texts is None else f"{texts}, and text that the model wrote"
+    rows = [Row(number, (text,)) for number, text in enumerate([*(texts or ()), *written], 1)]
+    together = Texts(rows.__iter__, description, "document")
+    return hold_out(together) if texts is None and held_out is None else (together, held_out)
 
 
 def _load_model(inputs: InductionInputs, preset: str, dtype: str) -> AcrosForCausalLM:

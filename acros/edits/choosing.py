@@ -19,9 +19,11 @@ from acros.edits.solver import (
     own_substitutes,
     select_senses,
 )
-from acros.senses.checks import require_senses
+from acros.senses.checks import dictionary_of, has_dictionary, require_senses
+from acros.senses.dictionary import embeddings_of
 from acros.senses.last_states import read_trees
 from acros.senses.sense_reader import SenseReader
+from acros.senses.word_senses import Sense
 from acros.senses.words import UNSPACED, find_word, tokenize_span, tokens_after, whole_words, word_tokens
 from modeling_acros import AcrosForCausalLM
 
@@ -41,7 +43,7 @@ def choose_edit(
     toward: Sequence[str] | None = None,
     kl_budget: float = KL_BUDGET,
     *,
-    senses: str | int = "all",
+    senses: str | int | Sense = "all",
     boost: float | None = None,
     selector: str | None = None,
     occurrence: int = -1,
@@ -53,7 +55,8 @@ def choose_edit(
         word: As it is written in the prompt. A word of several tokens is edited at its last.
         toward: By default, the model's own 20 likeliest other words. A word of several tokens counts by its first.
         kl_budget: How far the next-token distribution may move, in nats.
-        senses: Which senses may change: "all", "best" for the best single one, or one's index.
+        senses: Which senses may change: "all", "best" for the best single one, a `Sense` from `inspect_senses`, or
+            the number of one of the token's K.
         boost: The paper's edit instead: multiply one sense by this, such as 1.2, whatever the KL.
         selector: Which sense to boost, one of `SELECTORS`; by default the best for the wanted words.
         occurrence: Which `word`, if it repeats; by default the last.
@@ -66,9 +69,11 @@ def choose_edit(
         ...     model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=8)
     """
     require_senses(model)
-    _check_options(model, kl_budget, senses, boost, selector)
     ids, word_positions = tokenize_span(tokenizer, prompt, find_word(prompt, word, occurrence))
     anchor = word_positions[-1]
+    if isinstance(senses, Sense):
+        senses = _number_in_token(model, ids[anchor], senses)
+    _check_options(model, kl_budget, senses, boost, selector)
     wanted = None if toward is None else _first_tokens(tokenizer, prompt, toward)
 
     (tree,) = read_trees(model, [ids])
@@ -98,6 +103,17 @@ def choose_edit(
     return edit
 
 
+def _number_in_token(model: AcrosForCausalLM, token: int, sense: Sense) -> int:
+    """A dictionary's sense may be any atom, and only the K nearest to a token's embedding enter the mixture."""
+    if not has_dictionary(model):
+        return sense.index
+    embedding = embeddings_of(model, [token]).to(model.pathway.gate)
+    atoms = dictionary_of(model.pathway).encode(embedding)[0, :, 0].tolist()
+    if sense.index not in atoms:
+        raise ValueError(f"sense {sense.index} is not in this word's embedding, so it has no scale; use acros.read_as")
+    return atoms.index(sense.index)
+
+
 def _check_options(
     model: AcrosForCausalLM, kl_budget: float, senses: str | int, boost: float | None, selector: str | None
 ) -> None:
@@ -106,7 +122,7 @@ def _check_options(
     if not 0 < kl_budget <= MAX_KL_BUDGET:
         raise ValueError(f"kl_budget={kl_budget}; use more than 0 and at most {MAX_KL_BUDGET} nats, such as 0.05")
     if senses not in ("all", "best", *range(model.config.num_senses)):
-        raise ValueError(f"senses={senses!r}; use 'all', 'best' or 0-{model.config.num_senses - 1}")
+        raise ValueError(f"senses={senses!r}; use 'all', 'best', a Sense, or 0-{model.config.num_senses - 1}")
     if boost is not None and not math.isfinite(boost):
         raise ValueError(f"boost={boost}; use a finite number, such as 1.2")
     if selector is not None and (boost is None or selector not in SELECTORS):

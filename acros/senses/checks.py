@@ -6,6 +6,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.models.batching import require_head
 from modeling_acros import DictionarySenseNetwork, SenseNetwork, SensePathway
+from reader_acros import ContextReader
 
 
 def has_senses(model: PreTrainedModel) -> bool:
@@ -34,6 +35,11 @@ def has_reader(model: PreTrainedModel) -> bool:
 def dictionary_of(pathway: SensePathway) -> DictionarySenseNetwork:
     """Return the sense network of a pathway that is known to have a dictionary."""
     return cast(DictionarySenseNetwork, pathway.sense_network)
+
+
+def reader_of(pathway: SensePathway) -> ContextReader:
+    """Return the reader of a pathway that is known to have one."""
+    return cast(ContextReader, pathway.reader)
 
 
 def paper_network_of(pathway: SensePathway) -> SenseNetwork:

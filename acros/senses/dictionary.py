@@ -12,9 +12,9 @@ V vocabulary.
 """
 
 import copy
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from tqdm.auto import trange
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.senses.checks import dictionary_of, has_dictionary, has_reader, has_senses, tokenizer_for
+from acros.senses.checks import dictionary_of, has_dictionary, has_reader, has_senses, reader_of, tokenizer_for
 from acros.senses.last_states import Prose, read_layers, read_prose
 from acros.senses.sense_reader import untrained_pathway
 from acros.senses.words import dictionary_words
@@ -68,6 +68,8 @@ def build_dictionary(
         model = AcrosForCausalLM.from_backbone(model, sense_network="dictionary")
     if not has_dictionary(model):
         raise ValueError("this model has the paper's sense network; build a dictionary on its model.backbone")
+    if has_reader(model) and model.config.training_runs:
+        raise ValueError("this would discard the model's trained reader; build a dictionary on its model.backbone")
     tokenizer = tokenizer_for(model, tokenizer)
     vocabulary = Vocabulary(model, tokenizer)
 
@@ -76,10 +78,11 @@ def build_dictionary(
     _write_atoms(model, dictionary_of(model.pathway), vocabulary, prose, find_atoms)
     _start_attention(model, prose, seed)
     _open_gate(model, prose)
-    if model.pathway.reader is not None:
-        model.pathway.reader.atoms.copy_(vocabulary.atoms_of(dictionary_of(model.pathway)))
-        _standardise_reader(model, model.pathway.reader, prose)
-        _start_reader(model.pathway.reader, seed)
+    if has_reader(model):
+        reader = reader_of(model.pathway)
+        reader.atoms.copy_(vocabulary.atoms_of(dictionary_of(model.pathway)))
+        _standardise_reader(model, reader, prose)
+        _start_reader(reader, seed)
     model.tokenizer = tokenizer
     return model
 
@@ -95,7 +98,7 @@ def dictionary_control(
     """
     if has_reader(model):
         control = copy.deepcopy(model.pathway)
-        _start_reader(cast(ContextReader, control.reader), seed)
+        _start_reader(reader_of(control), seed)
         return {"untrained": control}
 
     def find_atoms(words: Tensor) -> Tensor:
@@ -104,6 +107,13 @@ def dictionary_control(
     control = untrained_pathway(model, seed)
     _write_atoms(model, dictionary_of(control), Vocabulary(model, tokenizer), read_prose(model, tokenizer), find_atoms)
     return {"random-atoms": control}
+
+
+def drop_reader(model: AcrosForCausalLM) -> None:
+    """Leave a model whose weights change a bare dictionary, since a reader knows only the states that it learned."""
+    if has_reader(model):
+        model.pathway.reader = None
+        model.config.sense_network = "dictionary"
 
 
 class Vocabulary:
@@ -124,7 +134,7 @@ class Vocabulary:
             raise ValueError("this tokenizer has no tokens that are whole words, to name senses by; use another model")
         self.token_ids, self.spellings = list(words), list(words.values())
         embeddings = embeddings_of(model, self.token_ids)
-        self.space = WordSpace(embeddings)
+        self.space = _space_of(model, embeddings)
         self.places = self.space.directions(embeddings)
 
     def atoms_of(self, network: DictionarySenseNetwork) -> Tensor:
@@ -143,9 +153,8 @@ def _write_atoms(
     space, words = vocabulary.space, vocabulary.places
     atoms = find_atoms(words)
 
-    reader = atoms @ space.whitening
-    network.reader.weight.copy_(reader)
-    network.reader.bias.copy_(-reader @ space.mean)
+    network.reader.weight.copy_(atoms @ space.whitening)
+    network.reader.bias.copy_(-(atoms @ space.whitening) @ space.mean)
 
     # In the head's space, an atom is the direction that raises its own words.
     head_rows = model.get_output_embeddings().weight[vocabulary.token_ids].to(prose.mean)
@@ -192,6 +201,19 @@ class WordSpace:
 
     def _whitened(self, embeddings: Tensor) -> Tensor:
         return (embeddings - self.mean) @ self.whitening
+
+
+_spaces: "weakref.WeakKeyDictionary[nn.Module, tuple[list[float], WordSpace]]" = weakref.WeakKeyDictionary()
+
+
+def _space_of(model: PreTrainedModel, embeddings: Tensor) -> WordSpace:
+    """Whitening takes seconds on a wide model, so it is kept until the embeddings change."""
+    checksum = embeddings.sum(0).tolist()
+    earlier, space = _spaces.get(model, (None, None))
+    if space is None or earlier != checksum or space.mean.device != embeddings.device:
+        space = WordSpace(embeddings)
+        _spaces[model] = checksum, space
+    return space
 
 
 def learn_atoms(words: Tensor, count: int, seed: int, progress: bool = False) -> Tensor:

@@ -14,8 +14,8 @@ SENTENCE = regex.compile(r"\S.{0,400}?(?:[.!?]+(?=\s)|[。！？]+|$)|\S.{0,400}
 PASSAGE_CHARACTERS = 200  # Sentences are joined up to this length.
 LEAD = "\n"  # stands before a passage, since a text's first state is an outlier.
 
-WORD = regex.compile(rf"(?P<spaced>{SPACED_LETTER}+(?:['’]{SPACED_LETTER}+)*)|{UNSPACED_LETTER}+")
-LETTERS = regex.compile(rf"[\p{{L}}\p{{M}}]{{{MIN_LETTERS},}}|\p{{Hangul}}+")
+WORD = regex.compile(rf"(?P<spaced>{SPACED_LETTER}+(?:['’][st]\b)?)|{UNSPACED_LETTER}+")
+LETTERS = regex.compile(rf"([\p{{L}}\p{{M}}]{{{MIN_LETTERS},}}|\p{{Hangul}}+)(?:['’]s)?")
 
 
 def passage_spans(text: str) -> Iterator[Span]:
@@ -54,5 +54,5 @@ def content_spans(text: str, token_ends: list[int]) -> Iterator[Span]:
             inner = token_ends[bisect.bisect(token_ends, word.start()) : bisect.bisect_left(token_ends, word.end())]
             edges = [word.start(), *dict.fromkeys(inner), word.end()]
             yield from zip(edges, edges[1:], strict=False)
-        elif LETTERS.fullmatch(word.group()) and word.group().lower() not in FUNCTION_WORDS:
-            yield word.span()
+        elif (letters := LETTERS.fullmatch(text, *word.span())) and letters[1].lower() not in FUNCTION_WORDS:
+            yield letters.span(1)

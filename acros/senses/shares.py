@@ -18,7 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from acros.senses.checks import dictionary_of, require_built
+from acros.senses.checks import dictionary_of, has_reader, reader_of, require_built
 from acros.senses.dictionary import Vocabulary
 from acros.senses.follow_ups import FOLLOW_UPS, FollowUps
 from acros.senses.last_states import WordUse, follow_up_states, read_layers
@@ -30,7 +30,7 @@ from reader_acros import SHARPNESS, ContextReader, largest_shares
 
 # Chosen on the validation words of benchmarks/ambiguous_words.tsv.
 WORDS_AN_ATOM = 30  # A sense is named by those of them that fit the word best.
-WEAKEST_FIT = 0.2  # the cosine between a meaning and its nearest atom
+WEAKEST_FIT = 0.23  # the cosine between a meaning and its nearest atom
 
 OWN_FORMS = 3  # A word's own forms are about this many of an atom's words, at most.
 USES_A_BATCH = 1024
@@ -50,14 +50,16 @@ class Dictionary:
         self._model, self._tokenizer = model, tokenizer
         self._pathway = pathway or model.pathway
         self._vocabulary = Vocabulary(model, tokenizer)
-        self.atoms = self._vocabulary.atoms_of(dictionary_of(self._pathway))
+        if has_reader(model):
+            self.atoms = reader_of(self._pathway).atoms.to(self._vocabulary.places)
+        else:
+            self.atoms = self._vocabulary.atoms_of(dictionary_of(self._pathway))
 
     @torch.no_grad()
     def meanings(self, uses: Sequence[WordUse], progress: bool = False) -> Tensor:
         """Return a unit vector for each use: (n,d)."""
-        reader = getattr(self._pathway, "reader", None)  # A checkpoint's own code may be from before there was one.
-        if reader is not None:
-            return self._read_in_one_pass(reader, uses, progress)
+        if has_reader(self._model):
+            return self._read_in_one_pass(reader_of(self._pathway), uses, progress)
         return self._follow_ups.meanings(follow_up_states(self._model, self._tokenizer, uses, FOLLOW_UPS, progress))
 
     def vectors(self, meanings: Tensor) -> Tensor:
@@ -80,15 +82,25 @@ class Dictionary:
             atoms, shares = (x[:, :top] for x in largest_shares(batch, self.atoms, self._pathway.num_senses))
             cosines = (batch @ self.atoms.T).gather(1, atoms)
             words = self._best_words(batch, atoms, neighbours + OWN_FORMS, vocabulary_size)
-            rows = zip(uses[start:], atoms.tolist(), cosines.tolist(), shares.tolist(), words.tolist(), strict=False)
-            for (text, (first, end)), its_atoms, its_cosines, its_shares, its_words in rows:
-                senses = (
-                    Sense(atom, math.exp(SHARPNESS * cosine), math.nan, names, share)
-                    for atom, cosine, share, columns in zip(its_atoms, its_cosines, its_shares, its_words, strict=True)
-                    for names in [self._names(columns, text[first:end], neighbours)]
-                )
-                found.append(WordSenses(text, (first, end), tuple(senses), fits=its_cosines[0] >= WEAKEST_FIT))
+            rows = (x.tolist() for x in (atoms, cosines, shares, words))
+            found += map(self._word_senses, uses[start:], *rows, itertools.repeat(neighbours))
         return found
+
+    def _word_senses(
+        self,
+        use: WordUse,
+        atoms: list[int],
+        cosines: list[float],
+        shares: list[float],
+        words: list[list[int]],
+        neighbours: int,
+    ) -> WordSenses:
+        word = use.text[slice(*use.span)]
+        senses = tuple(
+            Sense(atom, math.exp(SHARPNESS * cosine), math.nan, self._names(columns, word, neighbours), share)
+            for atom, cosine, share, columns in zip(atoms, cosines, shares, words, strict=True)
+        )
+        return WordSenses(use.text, use.span, senses, fits=cosines[0] >= WEAKEST_FIT)
 
     def _best_words(self, meanings: Tensor, atoms: Tensor, count: int, vocabulary_size: int | None) -> Tensor:
         """Return the columns of the vocabulary, (n,K,count), of each atom's own words that are nearest the meaning."""

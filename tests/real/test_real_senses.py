@@ -11,6 +11,8 @@ from acros.wsd.wordnet import load_wordnet
 
 pytestmark = pytest.mark.real
 
+SPLITS = {"train": "train", "eval": "valid"}
+
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
@@ -76,12 +78,35 @@ def dictionary(model):
         ("She sat on the bank of the river.", "bank", "river"),
         ("The bank approved her loan.", "bank", "loan"),
         ("Banks lend money to farmers.", "banks", "loan"),
+        ("The prisoner was locked in his cell.", "cell", "prison"),
         ("She plays the harpsichord.", "harpsichord", "piano"),
     ],
 )
 def test_the_top_dictionary_senses_name_the_meaning(dictionary, text, word, neighbour):
     first, second, *_ = acros.inspect_senses(dictionary, dictionary.tokenizer, text, word)
     assert neighbour in first.neighbours + second.neighbours
+
+
+@pytest.mark.parametrize(
+    ("text", "word", "unfit"),
+    [
+        ("A spring in the old mattress poked his back.", "spring", {"menstruation", "pregnancy", "summer"}),
+        ("Click the left button of the mouse.", "mouse", {"animation", "cartoon", "rodent"}),
+    ],
+)
+def test_a_sense_that_does_not_fit_gets_no_large_share(dictionary, text, word, unfit):
+    senses = acros.inspect_senses(dictionary, dictionary.tokenizer, text, word)
+    assert all(sense.share < 0.05 for sense in senses if unfit & set(sense.neighbours))
+
+
+def test_a_short_run_teaches_a_reader_meanings_and_keeps_the_perplexity(model, public_data, tmp_path):
+    student = acros.AcrosForCausalLM.from_backbone(model.backbone, sense_network="meanings")
+    args = InductionArguments(str(tmp_path), preset="meanings", max_steps=20, max_eval_tokens=400, save_strategy="no")
+    data = {f"{part}_dataset": public_data / f"text/{name}.jsonl.gz" for part, name in SPLITS.items()}
+    trainer = InductionTrainer(student, args, processing_class=model.tokenizer, **data)
+    trainer.train()
+    assert trainer.results["eval_cosine_with_prompts"] > 0.45
+    assert trainer.results["eval_perplexity"] == pytest.approx(trainer.results["eval_backbone_perplexity"], rel=0.005)
 
 
 @torch.no_grad()

@@ -55,6 +55,7 @@ from support.tiny import (
     tiny_backbone,
     tiny_clamp,
     tiny_dictionary,
+    tiny_reader,
     tiny_tokenizer,
     tiny_vector,
     with_open_gate,
@@ -356,6 +357,8 @@ QUICK = {
 SLOW = {
     "induction by the paper": functools.partial(induce, preset="paper", bf16=False),
     "a Backpack": lambda place: induce(place, tiny_acros(output_mode="backpack"), train_backbone=True),
+    "induction of a reader": lambda place: induce(place, tiny_reader().to(place.device), preset="meanings"),
+    "senses in one pass": lambda place: acros.read_senses(tiny_reader().to(place.device), TOKENIZER, [TEXT]),
     "induction of a dictionary": lambda place: induce(place, place.dictionary_senses()),
     "induction with checkpointed layers": functools.partial(induce, gradient_checkpointing=True),
     "resuming": resume,

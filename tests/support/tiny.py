@@ -103,6 +103,16 @@ def tiny_dictionary(family="llama", **changes):
     return acros.build_dictionary(model, tiny_tokenizer(), progress=False)
 
 
+def tiny_reader(family="llama"):
+    """With the same dictionary, and a reader whose random weights are large enough to matter."""
+    options = {"num_senses": 4, "sense_network": "meanings", "num_atoms": 24}
+    model = acros.AcrosForCausalLM.from_backbone(tiny_backbone(family), **options)
+    acros.build_dictionary(model, tiny_tokenizer(), progress=False)
+    for parameter in model.pathway.reader.parameters():
+        parameter.data.normal_(std=0.12)
+    return model
+
+
 def random_ids(*shape, seed=0, high=40):
     """From few tokens, so that some repeat."""
     return torch.randint(1, high, shape, generator=torch.Generator().manual_seed(seed))

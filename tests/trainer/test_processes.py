@@ -34,7 +34,7 @@ def run_module(*words):
     return run.stdout
 
 
-@pytest.mark.parametrize(("launcher", "preset"), [("torchrun", "dictionary"), ("accelerate", "quick")])
+@pytest.mark.parametrize(("launcher", "preset"), [("torchrun", "meanings"), ("accelerate", "quick")])
 def test_two_processes_equal_one(launcher, preset, backbone_folder, tmp_path):
     """Under torchrun from a file, and under accelerate from a streamed dataset of the same text."""
     flags = [
@@ -58,6 +58,7 @@ def test_two_processes_equal_one(launcher, preset, backbone_folder, tmp_path):
     script, port = [EXAMPLES / "run_induction.py"], free_port()
     if launcher == "torchrun":
         launch = [*TORCHRUN, port]
+        script += ["--data", sample_path("prose.txt")]
     else:
         (tmp_path / "streamed.py").write_text(STREAMED)
         script = [tmp_path / "streamed.py", *script, "--data", "someone/corpus"]

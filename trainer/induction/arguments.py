@@ -99,8 +99,6 @@ class InductionArguments(PathwayArguments):
         if self.sense_init not in ("embeddings", "random"):
             raise ValueError(f"sense_init={self.sense_init!r}; use embeddings or random")
         self._check_not_negative("diversity_weight")
-        if self.preset == "meanings" and self.cache_states:
-            raise ValueError("a reader needs more states than --cache_states keeps; drop it")
         if self.min_gate is not None and not self.min_gate <= self.gate_init:
             raise ValueError(f"min_gate={self.min_gate}; use at most gate_init, {self.gate_init}")
         if self.label_smoothing_factor:

@@ -9,6 +9,7 @@ import bisect
 import itertools
 import math
 import random
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -28,6 +29,9 @@ from acros_common.models.batching import context_length
 from modeling_acros import AcrosForCausalLM
 
 UNREADABLE = "\N{REPLACEMENT CHARACTER}"  # how a token that is part of a character is spelled
+
+TOKENS_TO_JUDGE_BY = 2000
+MOST_TOKENS_A_WORD = 30  # English has about 2.5.
 
 OPENINGS = ("The", "A", "She saw the", "He had a", "We need a", "They took the")  # Each is followed by a word.
 WRITTEN_TOKENS = 28  # after each opening
@@ -66,26 +70,38 @@ class Labeller:
         self._model, self._tokenizer = model, tokenizer
         self._spellings = token_spellings(tokenizer)
         self._follow_ups = FollowUps(model, tokenizer, Vocabulary(model, tokenizer))
+        self._tokens = self._words = 0
 
     def __call__(self, inputs: dict[str, Tensor]) -> Labels:
         """Return the labels of a batch from `collate_rows`."""
         rows, positions, sequences = [], [], []
-        room = context_length(self._model) or 0
+        room = context_length(self._model) or sys.maxsize
         for row, offset, ids in _pieces(inputs):
             for position, prompts in self._questions(ids):
                 rows.append(row)
                 positions.append(offset + position)
                 sequences += [[*ids, *prompt][-room:] for prompt in prompts]
+        self._count(int(inputs["attention_mask"].sum()), len(rows))
         if not rows:
             return Labels(rows, positions, self._model.pathway.reader.atoms[:0])
         states = final_states(self._model, sequences).unflatten(0, (-1, len(FOLLOW_UPS)))
         return Labels(rows, positions, self._follow_ups.meanings(states))
 
+    def _count(self, tokens: int, words: int) -> None:
+        self._tokens += tokens
+        self._words += words
+        if self._tokens >= TOKENS_TO_JUDGE_BY and self._tokens > MOST_TOKENS_A_WORD * self._words:
+            raise ValueError(
+                f"only {self._words} words in {self._tokens:,} tokens are whole for this tokenizer, too few to learn "
+                "from; give prose in a language that the model knows, or use the dictionary preset"
+            )
+
     def _questions(self, ids: list[int]) -> Iterator[tuple[int, list[list[int]]]]:
         """Yield the position of each word's last token, and the tokens of its prompts."""
         spellings = [self._spellings.get(token, " ") for token in ids]
         text, ends = "".join(spellings), list(itertools.accumulate(map(len, spellings)))
-        last_use = {text[start:end]: (start, end) for start, end in content_spans(text, ends)}  # A prompt means that.
+        # A prompt after the passage is taken to be about a repeated word's last use.
+        last_use = {text[start:end]: (start, end) for start, end in content_spans(text, ends)}
         for word, (start, end) in last_use.items():
             if UNREADABLE not in text[max(start - 1, 0) : end + 1]:
                 prompts = [word_tokens(self._tokenizer, follow_up(text, each, word), space="") for each in FOLLOW_UPS]

@@ -312,7 +312,7 @@ class InductionTrainer(PathwayTrainer):
         return {**super()._recorded_settings(), "cache_states": self.args.cache_states}
 
     def _take_steps(self, checkpoint: str | None, **kwargs: Any) -> TrainOutput:
-        if self.train_dataset is None and has_dictionary(self.model):
+        if self.train_dataset is None and has_dictionary(self.model) and not self._labeller:
             return TrainOutput(0, math.nan, {})
         try:
             return super()._take_steps(checkpoint, **kwargs)
@@ -400,6 +400,8 @@ def _check_can_train(model: AcrosForCausalLM, args: InductionArguments) -> None:
         raise ValueError("the meanings preset needs a model from from_backbone(..., sense_network='meanings')")
     if args.preset != "meanings" and has_reader(model) and not model.config.training_runs:
         raise ValueError(f"the {args.preset} preset would leave this pathway's reader untrained; use preset='meanings'")
+    if args.preset == "meanings" and args.cache_states:
+        raise ValueError("a reader needs more states than --cache_states keeps; drop it")
     if args.train_backbone and args.cache_states:
         raise ValueError("a backbone that is trained has no states to keep; drop --cache_states")
     if args.train_backbone and is_quantized(model.backbone):

@@ -16,7 +16,8 @@ from transformers.trainer_utils import TrainOutput
 
 from acros.adapters import add_lora, language_modules
 from acros.evaluation import retrieval
-from acros.senses.checks import has_dictionary, require_senses, tokenizer_for
+from acros.senses.checks import has_dictionary, has_reader, require_senses, tokenizer_for
+from acros.senses.dictionary import drop_reader
 from acros.senses.sentence_vectors import context_vectors, sense_vectors
 from acros.trainer.arguments import set_length
 from acros.trainer.base import PathwayTrainer, TrainingData
@@ -122,6 +123,13 @@ class SensiaTrainer(PathwayTrainer):
             stream = PairStream(self.filtered.kept, tokenizer, args.shuffle_seed)
             set_length(args, stream.pairs)
 
+        if has_reader(model):
+            warnings.warn(
+                "adapting leaves this model a dictionary without its reader, and gives it no lexicon, so expect little "
+                "sense retrieval; for that, start from `acros induce --preset quick`",
+                stacklevel=2,
+            )
+            drop_reader(model)
         super().__init__(
             _make_trainable(model, args),
             args,

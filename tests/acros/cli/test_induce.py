@@ -30,10 +30,10 @@ def test_induce_trains_refuses_to_overwrite_and_trains_on(backbone_folder, tmp_p
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ([], "--data"),
+        (["--preset", "quick"], "--data"),
         (["--preset", "dictionary", "--dry_run"], "no steps"),
         (["--preset", "dictionary", "--max_steps", "9"], "--max_steps does nothing without --data"),
-        (["--data", PROSE, "--num_atoms", "64"], "--preset dictionary"),
+        (["--data", PROSE, "--preset", "paper", "--num_atoms", "64"], "--preset dictionary"),
         (["--data", "missing.txt"], "missing.txt"),
         (["--data", PROSE, "--preset", "fast"], "quick"),
         (["--data", PROSE, "--learning_rate", "high"], "--learning_rate"),
@@ -62,6 +62,8 @@ def test_bad_input_gives_one_line(flags, message, tmp_path, capsys):
         ("--preset dictionary --sense_init random", "drop --sense_init"),
         ("--preset dictionary --sense_intermediate_scale 2", "--sense_intermediate_scale does nothing"),
         ("--sense_intermediate_scale 1 --sense_init embeddings", "drop --sense_init"),
+        ("--preset meanings --cache_states", "more states than"),
+        ("--preset quick --meaning_weight 2", "--meaning_weight does nothing"),
         ("--max_steps 2 --num_train_epochs 3", "--num_train_epochs does nothing"),
         ("--label_smoothing_factor 0.1", "no label smoothing"),
     ],
@@ -79,11 +81,14 @@ def test_help_lists_our_flags_and_the_trainers(capsys):
 
 
 def test_the_example_runs_on_a_tiny_model(backbone_folder, tmp_path, monkeypatch, capsys):
-    flags = ["--model", str(backbone_folder), "--output_dir", str(tmp_path), "--max_steps", "2", "--num_senses", "4"]
+    flags = ["--model", str(backbone_folder), "--output_dir", str(tmp_path), "--max_steps", "3", "--num_senses", "4"]
     monkeypatch.setattr(sys, "argv", ["run_induction.py", *flags])
     runpy.run_path(str(EXAMPLES / "run_induction.py"))
     text = capsys.readouterr().out
-    assert all(part in text for part in ("perplexity before", "perplexity after", "Gate", "[2] The bank", "after: "))
+    assert all(
+        part in text
+        for part in ("perplexity before", "perplexity after", "Gate", "untrained: ", "[2] The bank", "after: ")
+    )
 
 
 def test_dry_run_init_only_and_backpack(backbone_folder, tmp_path, capsys):

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import acros
-from acros.senses.dictionary import learn_atoms, random_atoms, random_dictionary
+from acros.senses.dictionary import dictionary_control, learn_atoms, random_atoms
 from acros.senses.last_states import read_prose
 from support.tiny import tiny_acros, tiny_backbone, tiny_dictionary
 
@@ -30,7 +30,7 @@ def test_a_built_gate_is_open_and_lowers_the_loss_on_the_sample(family, tokenize
 def test_every_atoms_evidence_has_a_variance_of_one_on_prose(tokenizer):
     model = tiny_dictionary()
     states = torch.cat([paragraph[1:] for paragraph in read_prose(model, tokenizer).states])
-    for pathway in (model.pathway, random_dictionary(model, tokenizer)):
+    for pathway in (model.pathway, dictionary_control(model, tokenizer)["random-atoms"]):
         network = pathway.sense_network
         evidence = (states - network.state_mean) @ network.atoms.T
         assert_close(evidence.std(0), torch.ones(24), atol=1e-3, rtol=0)
