@@ -11,7 +11,6 @@ import acros
 from acros.cli import one_line_errors
 from acros.cli.induce import induce
 from acros.senses import senses_table
-from acros.senses.checks import has_reader
 from acros.senses.dictionary import dictionary_control
 from acros_common.models.generation import greedy_options
 
@@ -33,7 +32,7 @@ def main() -> None:
 
     model, tokenizer = acros.load_model(trainer.args.output_dir)
     report(trainer.run_results())
-    if has_reader(model):
+    if model.config.sense_network == "meanings":
         compare_with_untrained(model, tokenizer)
 
     sentences = [sentence for word, sentence in USES if word == WORD]

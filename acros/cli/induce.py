@@ -99,7 +99,10 @@ def _can_train_reader(inputs: InductionInputs, args: InductionArguments, given: 
         return False
     if args.resume_from_checkpoint and (checkpoint := args.starting_checkpoint()):
         return saved_config(checkpoint).get("sense_network") == "meanings"
-    config = read_config(inputs.model)
+    try:
+        config = read_config(inputs.model)
+    except (OSError, ValueError):  # Loading says so, once the flags and the text have been checked.
+        return True
     return config.model_type != "acros" or config.sense_network == "meanings"
 
 

@@ -276,7 +276,7 @@ def _standardise_reader(model: AcrosForCausalLM, reader: ContextReader, prose: P
 def _start_reader(reader: ContextReader, seed: int) -> None:
     """Attention starts even, and meanings as faint noise."""
     generator = torch.Generator().manual_seed(seed)
-    for layer in reader.children():
+    for layer in (reader.own, reader.previous, reader.queries, reader.keys, reader.values):
         size = layer.in_features**-0.5 if layer is reader.keys else READER_NOISE
         layer.weight.copy_(size * torch.randn(layer.weight.shape, generator=generator))
         layer.bias.zero_()

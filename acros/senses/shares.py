@@ -76,7 +76,7 @@ class Dictionary:
         vocabulary_size: int | None = None,
     ) -> list[WordSenses]:
         """Return the `top` senses of each use, or all K, each with `neighbours` from the first so many words."""
-        found = []
+        found: list[WordSenses] = []
         for start in range(0, len(uses), USES_A_BATCH):
             batch = meanings[start : start + USES_A_BATCH]
             atoms, shares = (x[:, :top] for x in largest_shares(batch, self.atoms, self._pathway.num_senses))

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 import acros
 from acros.cli import main
 from acros.conversion import convert_checkpoint
+from configuration_acros import FORMAT_VERSION
 from support.authors import KINDS, write_theirs
 from support.cli import printed, refusal
 from support.tiny import random_ids
@@ -43,7 +44,7 @@ def test_a_converted_checkpoint_gives_the_logits_of_the_equations(kind, tmp_path
     model, _ = acros.load_model(str(tmp_path / "ours"))
     ids = random_ids(2, 7)
     assert_close(model(ids).logits, their_logits(kind, backbone, weights, ids), atol=1e-4, rtol=1e-4)
-    assert model.config.format_version == 3
+    assert model.config.format_version == FORMAT_VERSION
     assert str(tmp_path) not in (tmp_path / "ours/config.json").read_text()
 
 

@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 
 import acros
 from acros import AcrosForCausalLM
+from configuration_acros import FORMAT_VERSION
 from support.induction import make_trainer
 from support.paths import FIXTURES
 from support.tiny import random_ids, tiny_acros, tiny_backbone, with_open_gate
@@ -33,7 +34,7 @@ def test_it_loads_to_the_same_logits_and_saves_whole_again(loader, options, base
     model = wrap(base, **options)
     model.save_pretrained(tmp_path / "small", save_backbone=False, max_shard_size="10KB")
     assert all(name.startswith("pathway.") for name in load_file(tmp_path / "small/model.safetensors"))
-    assert json.loads((tmp_path / "small/config.json").read_text())["format_version"] == 3
+    assert json.loads((tmp_path / "small/config.json").read_text())["format_version"] == FORMAT_VERSION
     assert "pathway alone" in (tmp_path / "small/README.md").read_text()
 
     loaded = loader.from_pretrained(tmp_path / "small")

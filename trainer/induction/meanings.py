@@ -19,6 +19,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
+from acros.senses.checks import reader_of
 from acros.senses.dictionary import Vocabulary
 from acros.senses.follow_ups import FOLLOW_UPS, FollowUps
 from acros.senses.last_states import final_states, follow_up
@@ -83,7 +84,7 @@ class Labeller:
                 sequences += [[*ids, *prompt][-room:] for prompt in prompts]
         self._count(int(inputs["attention_mask"].sum()), len(rows))
         if not rows:
-            return Labels(rows, positions, self._model.pathway.reader.atoms[:0])
+            return Labels(rows, positions, reader_of(self._model.pathway).atoms[:0])
         states = final_states(self._model, sequences).unflatten(0, (-1, len(FOLLOW_UPS)))
         return Labels(rows, positions, self._follow_ups.meanings(states))
 

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from transformers import EvalPrediction, PreTrainedTokenizerBase, TrainerCallback, TrainerControl, TrainerState
 from transformers.trainer_utils import TrainOutput
 
-from acros.senses.checks import has_dictionary, has_reader, require_senses, tokenizer_for
+from acros.senses.checks import has_dictionary, has_reader, reader_of, require_senses, tokenizer_for
 from acros.senses.sense_reader import mean_over_pairs, sense_cosines
 from acros.trainer.arguments import set_length
 from acros.trainer.base import PathwayTrainer, TrainingData
@@ -158,7 +158,7 @@ class InductionTrainer(PathwayTrainer):
         trained_part = model if args.train_backbone else model.pathway
         trained_part.float().requires_grad_(True)
         if has_reader(model):
-            model.pathway.reader.requires_grad_(args.preset == "meanings")
+            reader_of(model.pathway).requires_grad_(args.preset == "meanings")
 
         super().__init__(
             model,
