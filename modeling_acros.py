@@ -522,6 +522,12 @@ class AcrosForCausalLM(WrapsBackbone, AcrosPreTrainedModel, GenerationMixin):
         atoms, shares = largest_shares(meanings.detach(), reader.atoms, self.config.num_senses)
         return {"meanings": meanings, "sense_atoms": atoms, "sense_shares": shares}
 
+    def drop_reader(self) -> None:
+        """Leave a model whose weights change a bare dictionary, since a reader knows only the states it learned."""
+        if self.pathway.reader is not None:
+            self.pathway.reader = None
+            self.config.sense_network = "dictionary"
+
     def senses_of(self, token_ids: Tensor) -> Tensor:
         """Return the sense vectors of tokens, which no context changes: (...) to (...,K,D)."""
         embed = self.get_input_embeddings()

@@ -12,7 +12,6 @@ from transformers.pytorch_utils import Conv1D
 from transformers.utils import cached_file
 
 from acros.card import render_model_card
-from acros.senses.dictionary import drop_reader
 from acros_common.extras import require
 from acros_common.hub import download_file, hub_options
 from configuration_acros import AcrosConfig
@@ -113,7 +112,7 @@ def merge_adapter(model: AcrosForCausalLM, name: str) -> AcrosForCausalLM:
     # By default PEFT reads the file onto the accelerator, wherever the model is.
     adapted = require("peft", "lora").PeftModel.from_pretrained(model, source, torch_device="cpu")
     merged = adapted.merge_and_unload()
-    drop_reader(merged)
+    merged.drop_reader()
     merged.config.training_runs = config.training_runs
     merged.card = None  # The base's card lacks this run, so the next save writes a new one.
     merged.name_or_path = name  # The base of any further adapter.

@@ -109,13 +109,6 @@ def dictionary_control(
     return {"random-atoms": control}
 
 
-def drop_reader(model: AcrosForCausalLM) -> None:
-    """Leave a model whose weights change a bare dictionary, since a reader knows only the states that it learned."""
-    if has_reader(model):
-        model.pathway.reader = None
-        model.config.sense_network = "dictionary"
-
-
 class Vocabulary:
     """The English words that atoms are found in, and that name meanings: all the tokenizer's, or these `words`.
 

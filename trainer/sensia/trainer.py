@@ -17,7 +17,6 @@ from transformers.trainer_utils import TrainOutput
 from acros.adapters import add_lora, language_modules
 from acros.evaluation import retrieval
 from acros.senses.checks import has_dictionary, has_reader, require_senses, tokenizer_for
-from acros.senses.dictionary import drop_reader
 from acros.senses.sentence_vectors import context_vectors, sense_vectors
 from acros.trainer.arguments import set_length
 from acros.trainer.base import PathwayTrainer, TrainingData
@@ -129,7 +128,7 @@ class SensiaTrainer(PathwayTrainer):
                 "sense retrieval; for that, start from `acros induce --preset quick`",
                 stacklevel=2,
             )
-            drop_reader(model)
+            model.drop_reader()
         super().__init__(
             _make_trainable(model, args),
             args,
