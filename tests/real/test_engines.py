@@ -104,8 +104,8 @@ def _merge(module):
 def test_transformers_serve_answers_with_the_merged_model(tmp_path, monkeypatch):
     model = tiny_backbone()
     tokenizer = tiny_tokenizer(chat_template=TURNS)
-    langfir.export_lora(model, tokenizer, tiny_clamp(), tmp_path / "lora", examples=16)
-    langfir.export_merged(model, tokenizer, tiny_clamp(), tmp_path / "merged", examples=16)
+    langfir.export_lora(model, tokenizer, tiny_vector(), tmp_path / "lora", examples=16)
+    langfir.export_merged(model, tokenizer, tiny_vector(), tmp_path / "merged", examples=16)
 
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # Or the command looks for a newer release.
     name = str(tmp_path / "merged")

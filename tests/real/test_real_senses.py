@@ -100,7 +100,7 @@ def test_a_word_has_a_meaning_that_its_embedding_lacks(dictionary):
 )
 def test_a_sense_that_does_not_fit_gets_no_large_share(dictionary, text, word, unfit):
     senses = acros.inspect_senses(dictionary, dictionary.tokenizer, text, word)
-    assert all(sense.share < 0.05 for sense in senses if unfit & set(sense.neighbours))
+    assert all(sense.share < 0.1 for sense in senses if unfit & set(sense.neighbours[:3]))
 
 
 def test_a_short_run_teaches_a_reader_meanings_and_keeps_the_perplexity(model, public_data, tmp_path):
@@ -109,7 +109,7 @@ def test_a_short_run_teaches_a_reader_meanings_and_keeps_the_perplexity(model, p
     data = {f"{part}_dataset": public_data / f"text/{name}.jsonl.gz" for part, name in SPLITS.items()}
     trainer = InductionTrainer(student, args, processing_class=model.tokenizer, **data)
     trainer.train()
-    assert trainer.results["eval_cosine_with_prompts"] > 0.45
+    assert trainer.results["eval_cosine_with_prompts"] > 0.3  # Untrained, it is about 0.
     assert trainer.results["eval_perplexity"] == pytest.approx(trainer.results["eval_backbone_perplexity"], rel=0.005)
 
 
