@@ -63,16 +63,21 @@ def run_with_head_input(
 
 
 @torch.no_grad()
-def head_input(backbone: PreTrainedModel, **inputs: Any) -> Tensor:
-    """Return the states that a plain decoder gives its head, (B,T,D), without computing their logits."""
+def run_without_logits(backbone: PreTrainedModel, **inputs: Any) -> tuple[Tensor, CausalLMOutputWithPast]:
+    """Return the states that a plain decoder gives its head, (B,T,D), and its output, whose logits are empty."""
     seen = []
 
     def keep(states: Tensor) -> Tensor:
         seen.append(states)
         return states[..., :0, :]
 
-    run_with_head_input(backbone, keep, **inputs, use_cache=False)
-    return seen[0].to(backbone.get_output_embeddings().weight.device)
+    output = run_with_head_input(backbone, keep, **inputs, use_cache=False)
+    return seen[0].to(backbone.get_output_embeddings().weight.device), output
+
+
+def head_input(backbone: PreTrainedModel, **inputs: Any) -> Tensor:
+    """Return the states that a plain decoder gives its head, (B,T,D), without computing their logits."""
+    return run_without_logits(backbone, **inputs)[0]
 
 
 class Head:

@@ -12,7 +12,7 @@ from acros.trainer import InductionArguments, InductionTrainer
 from acros.trainer.arguments import LEARNING_RATES, option
 from acros.trainer.checkpoints import saved_config
 from acros.trainer.dry_run import dry_run
-from acros.trainer.induction.meanings import count_tokens, write_texts
+from acros.trainer.induction.own_text import count_tokens, write_texts
 from acros_common.cli.files import announced, file_options
 from acros_common.cli.flags import TEXT_COLUMN, Parser
 from acros_common.data import read_texts

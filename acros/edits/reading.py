@@ -15,10 +15,10 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from acros.edits.spellings import Spelling, token_edges, tokenized_spellings
 from acros.edits.word_edit import WordEdit
 from acros.senses.checks import has_senses
-from acros.senses.dictionary import WordSpace, embeddings_of
+from acros.senses.dictionary import Vocabulary, WordSpace, embeddings_of
 from acros.senses.last_states import states_by_text
 from acros.senses.word_senses import Sense
-from acros.senses.words import FUNCTION_WORDS, are_one_word, dictionary_words, usual_tokens
+from acros.senses.words import FUNCTION_WORDS, are_one_word, usual_tokens
 from acros_common.models.batching import check_tokens, embedded_tokens
 from acros_common.models.tokenizing import encode_texts
 from saving_acros import origin_of
@@ -58,10 +58,10 @@ def read_as(
         raise ValueError(f"this tokenizer cannot write {word!r}; give a word in a script that it knows")
     check_tokens(model, list(spellings))
 
-    vocabulary = list(dictionary_words(tokenizer))
-    space = WordSpace(embeddings_of(model, vocabulary))
+    vocabulary = Vocabulary(model, tokenizer)
+    space = vocabulary.space
     named = [usual_tokens(tokenizer, gloss_word) for gloss_word in gloss_words]
-    related = related_words(model, tokenizer, [gloss], vocabulary).tolist()
+    related = related_words(model, tokenizer, [gloss], vocabulary.token_ids).tolist()
     direction = F.normalize(_direction(model, space, named) + _direction(model, space, related), dim=0)
 
     originals = embeddings_of(model, [tokens[-1] for tokens in spellings])  # (S,d)

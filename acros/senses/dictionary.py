@@ -146,8 +146,9 @@ def _write_atoms(
     space, words = vocabulary.space, vocabulary.places
     atoms = find_atoms(words)
 
-    network.reader.weight.copy_(atoms @ space.whitening)
-    network.reader.bias.copy_(-(atoms @ space.whitening) @ space.mean)
+    weight = atoms @ space.whitening
+    network.reader.weight.copy_(weight)
+    network.reader.bias.copy_(-weight @ space.mean)
 
     # In the head's space, an atom is the direction that raises its own words.
     head_rows = model.get_output_embeddings().weight[vocabulary.token_ids].to(prose.mean)
@@ -267,7 +268,7 @@ def _standardise_reader(model: AcrosForCausalLM, reader: ContextReader, prose: P
 
 
 def _start_reader(reader: ContextReader, seed: int) -> None:
-    """Attention starts even, and meanings as faint noise."""
+    """Attention starts nearly even, and meanings as faint noise."""
     generator = torch.Generator().manual_seed(seed)
     for layer in (reader.own, reader.previous, reader.queries, reader.keys, reader.values):
         size = layer.in_features**-0.5 if layer is reader.keys else READER_NOISE

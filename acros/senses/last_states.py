@@ -33,7 +33,7 @@ from acros_common.models.batching import (
 )
 from acros_common.models.tokenizing import encode_texts
 from acros_common.samples import sample_path
-from backbone_acros import additive_mask, head_input, keeps_texts_apart, run_with_head_input, takes_any_mask
+from backbone_acros import additive_mask, head_input, keeps_texts_apart, run_without_logits, takes_any_mask
 from modeling_acros import AcrosOutput
 from reader_acros import layers_read
 
@@ -97,16 +97,10 @@ def read_layers(
 ) -> Iterator[tuple[list[int], list[Tensor], Tensor]]:
     """Yield batches of `sequences`: their indices, a reader's inputs, each (B,T,...), and the mask of padding."""
     check_lengths(model, sequences)
-    bases = []
-
-    def keep(states: Tensor) -> Tensor:
-        bases.append(states)
-        return states[..., :0, :]
-
     for indices in tqdm(list(similar_lengths(sequences, TOKENS_A_BATCH)), progress, disable=not progress, leave=False):
         inputs = pad([sequences[index] for index in indices], model.device)
-        output = run_with_head_input(backbone_of(model), keep, **inputs, use_cache=False, output_hidden_states=True)
-        yield indices, layers_read(output.hidden_states, bases.pop()), inputs["attention_mask"]
+        base, output = run_without_logits(backbone_of(model), **inputs, output_hidden_states=True)
+        yield indices, layers_read(output.hidden_states, base), inputs["attention_mask"]
 
 
 @dataclass(frozen=True)

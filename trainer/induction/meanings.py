@@ -1,30 +1,24 @@
 """What a reader learns from: plain text, in passages, whose words the frozen backbone labels by follow-up prompts.
 
-The backbone can write that text too, which is how a run needs no corpus.
-
 Shapes: B batch, T tokens, n labelled words, P prompts, d the width of the embeddings, D that of the head.
 """
 
 import bisect
 import itertools
-import math
-import random
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
-from tqdm.auto import tqdm
-from transformers import GenerationConfig, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase
 
 from acros.senses.checks import reader_of
 from acros.senses.dictionary import Vocabulary
 from acros.senses.follow_ups import FOLLOW_UPS, FollowUps
 from acros.senses.last_states import final_states, follow_up
 from acros.senses.passages import LEAD, content_spans, passage_spans
-from acros.senses.words import dictionary_words, token_spellings, word_tokens
+from acros.senses.words import token_spellings, word_tokens
 from acros.trainer.induction.packing import CheckedRows, PackedRow
 from acros_common.models.batching import context_length
 from modeling_acros import AcrosForCausalLM
@@ -33,10 +27,6 @@ UNREADABLE = "\N{REPLACEMENT CHARACTER}"  # how a token that is part of a charac
 
 TOKENS_TO_JUDGE_BY = 2000
 MOST_TOKENS_A_WORD = 30  # English has about 2.5.
-
-OPENINGS = ("The", "A", "She saw the", "He had a", "We need a", "They took the")  # Each is followed by a word.
-WRITTEN_TOKENS = 28  # after each opening
-WRITTEN_AT_ONCE = 128
 
 
 @dataclass
@@ -116,44 +106,3 @@ def _pieces(inputs: dict[str, Tensor]) -> Iterator[tuple[int, int, list[int]]]:
         starts = [index for index in range(sum(mask)) if positions[index] == 0]
         for start, end in itertools.pairwise([*starts, sum(mask)]):
             yield row, start, ids[start:end]
-
-
-def count_tokens(tokenizer: PreTrainedTokenizerBase, texts: Iterable[str], most: int) -> int:
-    """Return the number of tokens in `texts`, or `most` as soon as there are that many."""
-    total = 0
-    for text in texts:
-        for start, end in passage_spans(text):
-            total += len(tokenizer.encode(text[start:end]))
-            if total >= most:
-                return most
-    return total
-
-
-@torch.no_grad()
-def write_texts(
-    model: AcrosForCausalLM, tokenizer: PreTrainedTokenizerBase, tokens: int, seed: int, progress: bool = True
-) -> list[str]:
-    """Return about `tokens` tokens of short texts that the backbone samples, each about another of its words."""
-    rng = random.Random(seed)
-    words = list(dictionary_words(tokenizer))
-    rng.shuffle(words)
-    subjects = list(itertools.islice(itertools.cycle(words), math.ceil(tokens / WRITTEN_TOKENS)))
-    ends = model.generation_config.eos_token_id
-    sampling = GenerationConfig(
-        do_sample=True,
-        top_k=50,
-        max_new_tokens=WRITTEN_TOKENS,
-        min_new_tokens=WRITTEN_TOKENS,
-        eos_token_id=ends,
-        pad_token_id=0,
-    )
-    batches = [subjects[start : start + WRITTEN_AT_ONCE] for start in range(0, len(subjects), WRITTEN_AT_ONCE)]
-    texts = []
-    with torch.random.fork_rng([]):
-        torch.manual_seed(seed)
-        for batch, opening in zip(tqdm(batches, "Writing text", disable=not progress), itertools.cycle(OPENINGS)):
-            ids = torch.tensor([[*tokenizer.encode(opening), word] for word in batch], device=model.device)
-            written = model.backbone.generate(ids, attention_mask=torch.ones_like(ids), generation_config=sampling)
-            texts += tokenizer.batch_decode(written, skip_special_tokens=True)
-    rng.shuffle(texts)
-    return texts

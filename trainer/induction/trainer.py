@@ -253,7 +253,7 @@ class InductionTrainer(PathwayTrainer):
     def _agreement(self, labeller: Labeller, inputs: dict[str, Tensor], output: AcrosOutput) -> Tensor:
         """Return sums over each row's words, (B,3): of 1, of the cosine with the prompts, and of the same top sense."""
         rows, positions, prompted = labeller(inputs)
-        atoms = self.model.pathway.reader.atoms
+        atoms = reader_of(self.model.pathway).atoms
         cosines = F.cosine_similarity(output["meanings"][rows, positions].to(atoms), prompted.to(atoms))
         is_same = output["sense_atoms"][rows, positions, 0] == (prompted.to(atoms) @ atoms.T).argmax(-1)
         by_word = torch.stack([torch.ones_like(cosines), cosines, is_same.to(cosines)], dim=1)

@@ -7,7 +7,8 @@ from acros.cli import main
 from acros.samples import sample_path
 from acros.senses.last_states import WordUse
 from acros.senses.shares import Dictionary
-from acros.trainer.induction.meanings import Labeller, PassageRows, write_texts
+from acros.trainer.induction.meanings import Labeller, PassageRows
+from acros.trainer.induction.own_text import write_texts
 from acros.trainer.induction.packing import collate_rows
 from support import sensia
 from support.callbacks import At, kill
