@@ -50,7 +50,7 @@ def _pass_of(request: RequestState, length: int) -> Pass:
     tokens = request.initial_tokens + request.generated_tokens
     end = request.position_offset
     start = max(0, min(end - length, prompt_length) - CONTEXT_TOKENS)
-    next_ids = torch.tensor([[tokens[end]]]) if end < prompt_length else None
+    next_ids = torch.tensor([tokens[end:prompt_length]]) if end < prompt_length else None
     steps = steps_up_to(end - prompt_length, length)
     return Pass(torch.tensor([tokens[start:end]]), torch.arange(start, end)[None], steps, next_ids)
 

@@ -33,7 +33,7 @@ class Pass:
         ids: (B,J), ending with the pass's own.
         positions: (B,J), each token's place in its own text, from 0. A packed row holds several texts.
         steps: (B,T).
-        next_ids: (B,1), the prompt's token after these, if it is being read in chunks.
+        next_ids: (B,any), the prompt's tokens after these, if it is being read in chunks.
         is_embedded: the model was given embeddings, and looks up none.
         is_aside: `generate` runs it on another prompt than its own, as guidance does.
         requests: in continuous batching, the passes that lie side by side in its one row; see `at_positions`.
@@ -190,7 +190,7 @@ class PassReader:
     ) -> tuple[Tensor, Tensor | None]:
         if call is not None and call.prompt is not None and total <= call.prompt_length:  # All of it, or a chunk.
             prompt = last_columns(call.prompt.cpu(), call.prompt_length).repeat_interleave(rows // len(call.prompt), 0)
-            return prompt[:, :total], prompt[:, total : total + 1] if total < call.prompt_length else None
+            return prompt[:, :total], prompt[:, total:] if total < call.prompt_length else None
         if call is not None and call.text is not None and len(call.text) == rows:
             return last_columns(call.text.cpu(), total), None
         if new_ids is None:

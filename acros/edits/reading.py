@@ -12,14 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.edits.spellings import Spelling, token_edges, tokenized_spellings
+from acros.edits.spellings import Detokenizer, Spelling, tokenized_spellings
 from acros.edits.word_edit import WordEdit
 from acros.senses.checks import has_senses
 from acros.senses.dictionary import Vocabulary, WordSpace, embeddings_of
 from acros.senses.last_states import states_by_text
 from acros.senses.word_senses import Sense
 from acros.senses.words import FUNCTION_WORDS, are_one_word, usual_tokens
-from acros_common.models.batching import check_tokens, embedded_tokens
+from acros_common.models.batching import check_tokens
 from acros_common.models.tokenizing import encode_texts
 from saving_acros import origin_of
 
@@ -70,7 +70,7 @@ def read_as(
     return WordEdit(
         {word: gloss},
         tuple(Spelling(word, text, tokens, original, change) for (tokens, text), original, change in rows),
-        token_edges(tokenizer, embedded_tokens(model)),
+        Detokenizer.of(tokenizer),
         *_base_model_and_license(model),
     )
 

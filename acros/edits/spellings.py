@@ -1,27 +1,20 @@
-"""The token sequences that spell a word, and where they stand whole in a text.
+"""The token sequences that spell a word, and whether they stand alone among the tokens around them.
 
-Shapes: B batch, J tokens, V vocabulary, d the width of the embeddings.
+Shapes: d the width of the embeddings.
 """
 
+import functools
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import torch
-import torch.nn.functional as F
+from tokenizers import Tokenizer, decoders, models
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from acros.senses.words import can_end_word, can_start_word, token_spellings, tokens_after
+from acros.senses.words import LEAD_IN, stands_alone, tokens_after
 
-LETTER = "a"  # stands for the edge of any word
-
-
-class TokenEdges(NamedTuple):
-    """For each token, (V,): whether it would lengthen a word that it follows, and one that it precedes."""
-
-    continues_word: Tensor
-    opens_word: Tensor
+NO_WORD = " "  # how a special or an unknown token reads
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,36 +35,61 @@ class Spelling:
     original: Tensor
     change: Tensor
 
-    def ends_in(self, token_ids: Tensor, follows: Tensor, sees_next: Tensor, edges: TokenEdges) -> Tensor:
-        """Return where the word ends in `token_ids` (B,J), and is no part of a longer one: (B,J).
 
-        `follows`, (B,J), says whether each token is in the same text as the one before it. `sees_next`, (B,J),
-        says whether the token after it may count: one that the model has yet to write does not.
-        """
-        found = token_ids == self.tokens[-1]
-        if not found.any():
-            return found
-        for distance, token in enumerate(reversed(self.tokens[:-1]), 1):
-            found &= _delayed(token_ids == token, distance) & _delayed(follows, distance - 1)
+@dataclass(frozen=True, eq=False)
+class Detokenizer:
+    """As much of a tokenizer as turns ids into text, so that an edit can find words without one.
 
-        if not can_start_word(LETTER + self.text, len(LETTER)):
-            after_letter = _delayed(edges.opens_word[token_ids], 1) & follows
-            found &= ~_delayed(after_letter, len(self.tokens) - 1)
-        if not can_end_word(self.text + LETTER, len(self.text)):
-            lengthens = edges.continues_word[token_ids] & follows
-            found &= ~(F.pad(lengthens[:, 1:], (0, 1)) & sees_next)
-        return found
+    Attributes:
+        pieces: The vocabulary, by token id.
+        decoder: The JSON of a `tokenizers.Tokenizer` that has a decoder and nothing else.
+    """
+
+    pieces: list[str]
+    decoder: str
+
+    @classmethod
+    def of(cls, tokenizer: PreTrainedTokenizerBase) -> "Detokenizer":
+        """Return that part of `tokenizer`."""
+        special = set(tokenizer.all_special_ids)
+        pieces = {token: piece for piece, token in tokenizer.get_vocab().items() if token not in special}
+        listed = [pieces.get(token, NO_WORD) for token in range(max(pieces) + 1)]
+        return cls(listed, decoder_json(tokenizer.backend_tokenizer.decoder))
+
+    def ends_in_word(self, so_far: Sequence[int], spelling: Spelling, following: Sequence[int]) -> bool:
+        """Return whether the tokens `so_far` end in `spelling`, as a word that stands alone before `following`."""
+        count = len(spelling.tokens)
+        if tuple(so_far[-count:]) != spelling.tokens:
+            return False
+        text = self._text(so_far[:-count]) + spelling.text
+        return stands_alone(text + self._text(following), (len(text) - len(spelling.text.lstrip()), len(text)))
+
+    def _text(self, tokens: Sequence[int]) -> str:
+        pieces = [self.pieces[token] if 0 <= token < len(self.pieces) else NO_WORD for token in tokens]
+        decoder = _parsed(self.decoder)
+        return (decoder.decode if decoder else " ".join)([LEAD_IN, *pieces]).removeprefix(LEAD_IN)
 
 
-def _delayed(marks: Tensor, steps: int) -> Tensor:
-    """Return marks (B,J), each moved `steps` positions later."""
-    return F.pad(marks, (steps, 0))[:, : marks.shape[1]]
+def decoder_json(decoder: decoders.Decoder | None) -> str:
+    """Return `decoder` as `Detokenizer` holds it."""
+    holder = Tokenizer(models.BPE())
+    holder.decoder = decoder
+    return holder.to_str()
+
+
+@functools.cache
+def _parsed(decoder: str) -> decoders.Decoder | None:
+    return Tokenizer.from_str(decoder).decoder
 
 
 def tokenized_spellings(tokenizer: PreTrainedTokenizerBase, word: str) -> dict[tuple[int, ...], str]:
-    """Return the text of each token sequence that writes `word`: in the usual letter cases, after a space or none."""
+    """Return the text of each token sequence that writes `word`: in the usual letter cases, after a space or none.
+
+    A phrase may also be broken across two lines.
+    """
     cases = [word, word.lower(), word.capitalize(), word.title(), word.upper()]
     forms = [unicodedata.normalize(form, case) for case in cases for form in ("NFC", "NFD")]
+    forms += [broken for form in forms for broken in _across_lines(form)]
     spellings = {}
     for form in dict.fromkeys(forms):
         for before in (" ", "\n"):
@@ -82,16 +100,11 @@ def tokenized_spellings(tokenizer: PreTrainedTokenizerBase, word: str) -> dict[t
     return spellings
 
 
+def _across_lines(phrase: str) -> list[str]:
+    spaces = [index for index, character in enumerate(phrase) if character == " "]
+    return [phrase[:index] + ending + phrase[index + 1 :] for index in spaces for ending in ("\n", "\r\n")]
+
+
 def _decoded(tokenizer: PreTrainedTokenizerBase, tokens: tuple[int, ...]) -> str:
-    lead_in = tokenizer.encode(LETTER, add_special_tokens=False)
-    return tokenizer.decode([*lead_in, *tokens]).lstrip().removeprefix(LETTER)
-
-
-def token_edges(tokenizer: PreTrainedTokenizerBase, vocabulary_size: int) -> TokenEdges:
-    """Return the edges of the first `vocabulary_size` tokens, so that an edit can find words without the tokenizer."""
-    spellings = token_spellings(tokenizer)
-    texts = [spellings.get(token, "") for token in range(vocabulary_size)]
-    return TokenEdges(
-        continues_word=torch.tensor([not can_end_word(LETTER + text, len(LETTER)) for text in texts]),
-        opens_word=torch.tensor([not can_start_word(text + LETTER, len(text)) for text in texts]),
-    )
+    lead_in = tokenizer.encode(LEAD_IN, add_special_tokens=False)
+    return tokenizer.decode([*lead_in, *tokens]).lstrip().removeprefix(LEAD_IN)

@@ -11,19 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from acros.edits import word_edit_files
-from acros.edits.spellings import Spelling, TokenEdges
+from acros.edits.spellings import Detokenizer, Spelling
 from acros.senses.dictionary import embeddings_of
+from acros.senses.words import are_one_word, listed_words
 from acros_common.hooks import Hook, Inputs, attach
 from acros_common.models.batching import embedded_tokens
-from acros_common.passes import PADDING, UNKNOWN, Pass, last_columns
+from acros_common.passes import PADDING, Pass
 from hub_acros import Repository
 
 SAME_EMBEDDING = 0.9999  # a cosine that rounding to 16 bits stays above
+REACH = 64  # tokens on each side of a word, which show whether it is in an address
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +34,14 @@ class WordEdit:
     Attributes:
         meanings: The gloss of each edited word.
         spellings: The token sequences that write those words, and the change to each.
-        edges: What tells a whole word from a part of a longer one.
+        detokenizer: What reads the tokens around a word, to tell it from a part of a longer one.
         base_model: The Hub id or folder name of the decoder that the edit was made for.
         license: That model's licence id.
     """
 
     meanings: dict[str, str]
     spellings: tuple[Spelling, ...] = field(repr=False)
-    edges: TokenEdges = field(repr=False)
+    detokenizer: Detokenizer = field(repr=False)
     base_model: str | None = None
     license: str | None = field(default=None, repr=False)
 
@@ -62,7 +63,9 @@ class WordEdit:
         for spelling in other.spellings:
             if spelling.tokens in taken:
                 raise ValueError(f"both edits are of {spelling.word!r}, which can have one meaning; keep one of them")
-        return replace(self, meanings=self.meanings | other.meanings, spellings=self.spellings + other.spellings)
+        finer = max(self.detokenizer, other.detokenizer, key=lambda one: len(set(one.pieces)))  # than format 1's
+        meanings, spellings = self.meanings | other.meanings, self.spellings + other.spellings
+        return replace(self, meanings=meanings, spellings=spellings, detokenizer=finer)
 
     @staticmethod
     def combine(edits: Iterable["WordEdit"]) -> "WordEdit":
@@ -74,11 +77,12 @@ class WordEdit:
         return sum(remaining, start=first)
 
     @torch.no_grad()
-    def merge(self, model: PreTrainedModel) -> PreTrainedModel:
+    def merge(self, model: PreTrainedModel, *, longer_words: bool = False) -> PreTrainedModel:
         """Write the edit into the embeddings of `model`, and return it. A tied head keeps a copy of the old ones.
 
-        Weights cannot see a token's neighbours. So each word must be one token, and a longer word that starts with
-        that token is changed too. A spelling without a space or a capital, which mostly ends other words, is left out.
+        Weights cannot see a token's neighbours. So each word must be one token, and a spelling without a space or a
+        capital, which mostly ends other words, is left out. A word that starts other English words, as "the" does
+        "theory", is refused, unless `longer_words` accepts that those may change too.
         """
         self.check_fits(model)
         single = [spelling for spelling in self.spellings if len(spelling.tokens) == 1]
@@ -87,6 +91,11 @@ class WordEdit:
         for word in self.meanings:
             if word not in written:
                 raise ValueError(f"{word!r} is several tokens, which other words share; use edit.apply, not merge")
+            if not longer_words and (longer := _words_starting_with(word)):
+                raise ValueError(
+                    f"merging {word!r} may also change longer words, such as {', '.join(longer[:3])}; use edit.apply, "
+                    "or accept that with longer_words=True"
+                )
 
         _untie_head(model)
         weight = model.get_input_embeddings().weight
@@ -145,28 +154,40 @@ class WordEdit:
 
     def _changes(self, current: Pass) -> Tensor:
         """Return what is added to the pass's unit embeddings: (B,T,d)."""
-        window = current.length + max(len(spelling.tokens) for spelling in self.spellings)
-        ids = F.pad(last_columns(current.ids, window), (0, 1), value=UNKNOWN)  # With room for the next chunk's first.
-        if current.next_ids is not None:
-            ids[:, -1:] = current.next_ids
-        positions = last_columns(current.positions, window, PADDING)
-        follows = F.pad((positions.diff() == 1) & (positions[:, :-1] != PADDING), (1, 1), value=True)
-        is_known = (ids != UNKNOWN) & (ids < len(self.edges.opens_word))  # The model may have gained tokens since.
-        sees_next = F.pad(last_columns(current.steps < 0, window, True), (0, 1))
-
         changes = torch.zeros(*current.steps.shape, len(self.spellings[0].change))
         for spelling in sorted(self.spellings, key=lambda spelling: len(spelling.tokens)):  # The longest wins.
-            ends = spelling.ends_in(ids.where(is_known, 0), follows & is_known, sees_next, self.edges) & is_known
-            changes[last_columns(ends[:, :-1], current.length)] = spelling.change
+            for row, column in (current.new_ids == spelling.tokens[-1]).nonzero().tolist():
+                so_far, following = _tokens_around(current, row, column)
+                if self.detokenizer.ends_in_word(so_far, spelling, following):
+                    changes[row, column] = spelling.change
         return changes
 
     def _shares_a_model_with(self, other: "WordEdit") -> bool:
-        have_one_vocabulary = all(map(torch.equal, self.edges, other.edges))
         have_one_width = self.spellings[0].change.shape == other.spellings[0].change.shape
-        return have_one_vocabulary and have_one_width and self.base_model == other.base_model
+        return have_one_width and self.base_model == other.base_model
 
     def _stored(self) -> word_edit_files.StoredEdit:
-        return word_edit_files.StoredEdit(self.meanings, self.spellings, self.edges, self.base_model, self.license)
+        return word_edit_files.StoredEdit(self.meanings, self.spellings, self.detokenizer, self.base_model, self.license)
+
+
+def _tokens_around(current: Pass, row: int, column: int) -> tuple[list[int], list[int]]:
+    """Return a text's tokens up to one of the pass's, and the prompt's after it. The model has yet to write others."""
+    end = column + 1 - current.length or None  # Ids and positions end where the pass does.
+    ids, positions = (values[row, :end][-REACH:].tolist() for values in (current.ids, current.positions))
+    if positions[-1] == PADDING:
+        return [], []
+    so_far = [token for token, position in zip(ids, positions, strict=True) if position != PADDING]
+
+    ahead = current.new_ids[row, column + 1 :][:REACH].tolist()
+    if current.next_ids is not None:
+        ahead += current.next_ids[row, :REACH].tolist()
+    prompt_ends = (current.steps[row, column:] >= 0).nonzero()
+    return so_far[-positions[-1] - 1 :], ahead[: int(prompt_ends[0])] if len(prompt_ends) else ahead
+
+
+def _words_starting_with(word: str) -> list[str]:
+    longer = [other for other in listed_words() if other.startswith(word.lower()) and not are_one_word(other, word)]
+    return sorted(longer, key=lambda other: (len(other), other))
 
 
 def _refuse_embeddings(inputs: Inputs, current: Pass) -> Inputs:

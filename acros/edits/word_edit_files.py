@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
+from tokenizers import decoders
 
 import hub_acros
-from acros.edits.spellings import Spelling, TokenEdges
+from acros.edits.spellings import Detokenizer, Spelling, decoder_json
 from acros_common.cards import render_card
 from acros_common.hub import find_artifact
 from storage_acros import CARD, Kind, check_version, writing_folder
 
 FORMAT = "acros-word-edit"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE = "word_edit.safetensors"
 CARD_SIGN = "# A word edit for"
 
@@ -26,7 +27,7 @@ class StoredEdit(NamedTuple):
 
     meanings: dict[str, str]
     spellings: tuple[Spelling, ...]
-    edges: TokenEdges
+    detokenizer: Detokenizer
     base_model: str | None
     license: str | None
 
@@ -63,11 +64,12 @@ def _write(edit: StoredEdit, scratch: Path, destination: Path) -> None:
     tensors = {
         "originals": torch.stack([spelling.original for spelling in edit.spellings]),
         "changes": torch.stack([spelling.change for spelling in edit.spellings]),
-        **edit.edges._asdict(),
     }
     fields = {
         "meanings": edit.meanings,
         "spellings": [[spelling.word, spelling.text, spelling.tokens] for spelling in edit.spellings],
+        "pieces": edit.detokenizer.pieces,
+        "decoder": edit.detokenizer.decoder,
         "base_model": edit.base_model,
         "license": edit.license,
     }
@@ -84,16 +86,27 @@ def read(path: Path) -> StoredEdit:
             metadata = file.metadata() or {}
             _check_format(path, metadata)
             tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+        if not all(tensors[name].isfinite().all() for name in ("originals", "changes")):
+            raise ValueError(f"{path} holds NaN or infinite values; make the edit again, in bfloat16 or float32")
         rows = zip(json.loads(metadata["spellings"]), tensors["originals"], tensors["changes"], strict=True)
         return StoredEdit(
             meanings=json.loads(metadata["meanings"]),
             spellings=tuple(Spelling(word, text, tuple(ids), *vectors) for (word, text, ids), *vectors in rows),
-            edges=TokenEdges(tensors["continues_word"], tensors["opens_word"]),
+            detokenizer=_detokenizer(metadata, tensors),
             base_model=json.loads(metadata["base_model"]),
             license=json.loads(metadata["license"]),
         )
     except (SafetensorError, KeyError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is truncated or not a word edit ({error}); get a fresh copy") from error
+
+
+def _detokenizer(metadata: dict[str, str], tensors: dict[str, torch.Tensor]) -> Detokenizer:
+    if metadata["format_version"] != "1":
+        return Detokenizer(json.loads(metadata["pieces"]), json.loads(metadata["decoder"]))
+    # Version 1 knows only whether a token starts and ends with a letter.
+    edges = zip(tensors["continues_word"].tolist(), tensors["opens_word"].tolist(), strict=True)
+    pieces = ["".join("a" if is_letter else " " for is_letter in edge) for edge in edges]
+    return Detokenizer(pieces, decoder_json(decoders.Fuse()))
 
 
 def _check_format(path: Path, metadata: dict[str, str]) -> None:

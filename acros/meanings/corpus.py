@@ -10,13 +10,12 @@ import regex
 from tqdm.auto import tqdm
 
 from acros.senses.forms import TEXTS_TO_IDENTIFY, form_finder, language_of
-from acros.senses.words import UNSPACED, Span, check_word, occurrences
+from acros.senses.words import UNSPACED, Span, check_word, occurrences, stands_alone
 from acros_common.data import read_texts
 
 Corpus = str | os.PathLike[str] | Iterable[str]
 
 REACH = 200  # bytes of UTF-8 on each side of a use, which is about as many tokens in every script
-ADDRESS = regex.compile(r"(?:https?://|www\.)[!-~]+|(?<![\w.+-])[\w.+-]+@[\w-]+\.[\w.-]+", regex.ASCII)
 
 DATE = regex.compile(r"(?P<year>\d{4})(?:[-/](?P<month>\d\d)(?!\d)|\.0$|$)")
 #: The name of the period that a date lies in, from its year and month.
@@ -109,12 +108,11 @@ def _is_missing(value: object) -> bool:
 
 
 def _spans(text: str, spellings: Iterable[str]) -> Iterator[Span]:
-    """Yield where any of `spellings` stands, outside addresses. Of two that overlap, the first and longest counts."""
+    """Yield where any of `spellings` stands alone. Of two that overlap, the first and longest counts."""
     spans = {span for spelling in spellings for span in occurrences(text, spelling)}
-    addresses = [match.span() for match in ADDRESS.finditer(text)] if spans else []
     taken = 0
     for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
-        if start >= taken and not any(first <= start < last for first, last in addresses):
+        if start >= taken and stands_alone(text, (start, end)):
             yield start, end
             taken = end
 

@@ -25,6 +25,7 @@ from acros.senses.checks import backbone_of, has_senses
 from acros.senses.words import Span, surroundings
 from acros_common.models.batching import (
     TOKENS_A_BATCH,
+    check_finite,
     check_lengths,
     context_length,
     pad,
@@ -78,6 +79,7 @@ def read_states(
         else:
             output = None
             states = {"model": head_input(model, **inputs)}
+        check_finite(states["model"][inputs["attention_mask"].bool().to(states["model"].device)])
         device = states["model"].device  # With a device_map, the head's is not the embeddings'.
         yield StateBatch(indices, inputs["input_ids"].to(device), inputs["attention_mask"].to(device), states, output)
 
@@ -100,6 +102,7 @@ def read_layers(
     for indices in tqdm(list(similar_lengths(sequences, TOKENS_A_BATCH)), progress, disable=not progress, leave=False):
         inputs = pad([sequences[index] for index in indices], model.device)
         base, output = run_without_logits(backbone_of(model), **inputs, output_hidden_states=True)
+        check_finite(base[inputs["attention_mask"].bool().to(base.device)])
         yield indices, layers_read(output.hidden_states, base), inputs["attention_mask"]
 
 
@@ -184,6 +187,7 @@ class _TreeBuilder:
             inputs["attention_mask"] = additive_mask(visible[None], backbone.dtype)
             inputs["position_ids"] = visible.sum(-1) - 1
         states = head_input(backbone, **inputs)[0]
+        check_finite(states)
         paths = {index: torch.tensor(path, device=states.device) for index, path in self.paths.items()}
         return PrefixTree(ids.to(states.device), states, paths)
 

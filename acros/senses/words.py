@@ -20,6 +20,7 @@ Span = tuple[int, int]  # the characters `text[start:end]`
 UNSPACED_LETTER = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Myanmar}\p{Khmer}]"
 UNSPACED = regex.compile(UNSPACED_LETTER)
 SPACED_LETTER = rf"(?:(?!{UNSPACED_LETTER})[\w\N{{SOFT HYPHEN}}])"
+LETTER = rf"(?:(?!_){SPACED_LETTER})"
 KATAKANA = r"[\p{Katakana}ー]"
 
 # Korean writes these directly after a noun, up to three in a row.
@@ -32,7 +33,7 @@ PARTICLES = "(?:" + "|".join(KOREAN_PARTICLES.split()) + rf"){{1,3}}(?!{SPACED_L
 # Matches at each place where no word can start or end.
 INSIDE_WORD = regex.compile(
     rf"""
-    (?<={SPACED_LETTER}) (?={SPACED_LETTER})
+    (?<={LETTER}_*) (?=_*{LETTER})  # Underscores at its ends only mark emphasis.
     | (?=[\p{{M}}ะาำๅະາຳ])        # before an accent or a vowel sign
     | (?<=[เ-ไເ-ໄ\N{{KHMER SIGN COENG}}])  # after a sign that belongs to the next letter
     | (?<={KATAKANA}) (?={KATAKANA})
@@ -41,6 +42,18 @@ INSIDE_WORD = regex.compile(
     regex.VERBOSE | regex.IGNORECASE,
 )
 AT_PARTICLES = regex.compile(PARTICLES)
+AT_HYPHEN = regex.compile(rf"(?<={LETTER})(?=[-‐‑]{LETTER})|(?<={LETTER}[-‐‑])(?={LETTER})")
+
+ADDRESS = regex.compile(
+    r"""
+    (?:\b[a-z]+:// | \bwww\. | \b[A-Z]:\\) (?u:[\p{Latin}!\#-;=?-~])+         # a URL, or a path on Windows
+    | (?<![\w.+-]) [\w.+-]* @ \w[\w.-]*                                    # an e-mail address or a handle
+    | (?<![\w./\\-]) [\w./\\-]* \w \. [a-z]{2,} \b [\w./?=&%\#~:+-]*        # a domain or a file
+    | (?<![\w./~]) [.~]* / [\w.-]+ / [\w./-]*                              # a folder
+    """,
+    regex.VERBOSE | regex.ASCII,
+)
+LONGEST_ADDRESS = 500  # characters
 
 # A word is encoded and decoded after this letter, since alone " word" may gain or lose a space in front.
 LEAD_IN = "a"
@@ -82,8 +95,17 @@ def can_end_word(text: str, index: int) -> bool:
     return can_start_word(text, index) or bool(AT_PARTICLES.match(text, index))
 
 
+def stands_alone(text: str, span: Span) -> bool:
+    """Return whether a reader takes `span` for a word: not for part of one, as "mail" of "e-mail", or of an address."""
+    start, end = span
+    if not (can_start_word(text, start) and can_end_word(text, end)) or any(AT_HYPHEN.match(text, at) for at in span):
+        return False
+    addresses = ADDRESS.finditer(text, max(start - LONGEST_ADDRESS, 0), end + LONGEST_ADDRESS)
+    return not any(address.start() < end and start < address.end() for address in addresses)
+
+
 def occurrences(text: str, word: str) -> list[Span]:
-    """Return where `word` stands whole in `text`, in any letter case, with its accents composed or not.
+    """Return where `word` starts and ends in `text`, in any letter case, with its accents composed or not.
 
     Chinese, Thai and their like do not show where a word ends, so there it may be part of a longer one.
     """
@@ -120,9 +142,13 @@ def check_word(word: str) -> str:
 
 
 def find_word(text: str, word: str, occurrence: int = 0) -> Span:
-    """Return the span of one occurrence of `word` in `text`, counted from 0, or from the end if negative."""
+    """Return the span of one occurrence of `word` in `text`, counted from 0, or from the end if negative.
+
+    One in an address or a hyphenated word counts only if none stands alone.
+    """
     stripped = word.strip()
     spans = occurrences(text, stripped) if stripped else []
+    spans = [span for span in spans if stands_alone(text, span)] or spans
     if not spans:
         raise ValueError(f"{word!r} is not a word of {text[:80]!r}; give it as it is written there")
     if not -len(spans) <= occurrence < len(spans):
@@ -219,12 +245,13 @@ def dictionary_words(tokenizer: PreTrainedTokenizerBase) -> dict[int, str]:
     words = {
         token: word for token, word in whole_words(tokenizer).items() if word.islower() and len(word) >= MIN_LETTERS
     }
-    listed = {token: word for token, word in words.items() if word in _listed_words()}
+    listed = {token: word for token, word in words.items() if word in listed_words()}
     return listed if len(listed) >= FEWEST_LISTED else words
 
 
 @functools.cache
-def _listed_words() -> frozenset[str]:
+def listed_words() -> frozenset[str]:
+    """Return the common English words, uninflected and in lower case."""
     lines = WORD_LIST.read_text(encoding="utf-8").splitlines()
     return frozenset(line for line in lines if not line.startswith("#"))
 

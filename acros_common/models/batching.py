@@ -63,6 +63,12 @@ def check_lengths(model: PreTrainedModel, sequences: Sequence[Sequence[int]], ne
         raise ValueError(f"a text needs {longest:,} tokens, and this model reads at most {limit:,}; shorten it")
 
 
+def check_finite(states: Tensor) -> None:
+    """Raise a ValueError if a model's `states` have overflowed, as they can in float16."""
+    if not states.isfinite().all():
+        raise ValueError("the model's states are NaN or infinite, as in a float16 overflow; use bfloat16 or float32")
+
+
 def require_head(model: PreTrainedModel) -> None:
     """Raise a ValueError if `model` gives no next-token logits, as one that `AutoModel` has loaded does not."""
     if not hasattr(model, "get_output_embeddings") or model.get_output_embeddings() is None:

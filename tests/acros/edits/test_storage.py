@@ -57,7 +57,7 @@ def test_files_that_are_not_such_an_edit_are_named(edit, tmp_path):
 
     file = edit.save_pretrained(tmp_path)
     with safe_open(file, "pt") as opened:
-        save_file(load_file(file), tmp_path / "newer", {**opened.metadata(), "format_version": "2"})
+        save_file(load_file(file), tmp_path / "newer", {**opened.metadata(), "format_version": "3"})
     with pytest.raises(ValueError, match="upgrade"):
         WordEdit.from_pretrained(tmp_path / "newer")
     file.write_bytes(file.read_bytes()[:-9])
@@ -65,12 +65,21 @@ def test_files_that_are_not_such_an_edit_are_named(edit, tmp_path):
         WordEdit.from_pretrained(file)
 
 
-def test_a_format_1_edit_still_gives_its_logits():
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_edit_of_each_format_still_gives_its_logits(version):
     expected = json.loads((FIXTURES / "word-edit-v1/expected.json").read_text())
     model = acros.AcrosForCausalLM.from_pretrained(FIXTURES / "checkpoint-v2")
-    with WordEdit.from_pretrained(FIXTURES / "word-edit-v1").apply(model):
+    with WordEdit.from_pretrained(FIXTURES / f"word-edit-v{version}").apply(model):
         logits = model(torch.tensor(expected["input_ids"])).logits
     assert_close(logits[0, -1, :20], torch.tensor(expected["logits"]))
+
+
+def test_an_edit_that_holds_nan_is_refused(loaded, tmp_path):
+    broken = acros.read_as(*loaded, "river", "a stream")
+    broken.spellings[0].change[0] = torch.nan
+    broken.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="NaN"):
+        WordEdit.from_pretrained(tmp_path)
 
 
 def test_an_edit_replaces_only_one_that_it_includes(loaded, edit, tmp_path, hub):

@@ -38,6 +38,33 @@ def test_the_word_is_edited_in_every_case_and_place_but_not_inside_another(word)
     assert changed_positions(model, edit, "".join(parts)) == ["".join(parts[:count]) for count in range(1, 5)]
 
 
+NOT_THE_WORD = (
+    "See https://example.org/a/water?page=2, water@example.org, www.water.org, @water, water.txt or /srv/water/x: "
+    "salt-water, water-proof, under\u00adwater, water\u00adfall, water_level, cold_water and éwater."
+)
+
+
+def test_no_part_of_a_word_or_of_an_address_is_edited():
+    model = tiny_backbone()
+    parts = [f"{NOT_THE_WORD} So _water", "_, fire/water", "—and water"]
+    found = changed_positions(model, edit_of(model), "".join(parts) + ". It - is")
+    assert found == ["".join(parts[:count]) for count in range(1, 4)]
+
+
+def test_a_prompt_that_is_read_in_chunks_is_edited_as_a_whole_one():
+    model = tiny_backbone()
+    inputs = TOKENIZER("A water-proof water@example.org in water", return_tensors="pt")
+    options = {"max_new_tokens": 1, "output_logits": True, "return_dict_in_generate": True}
+    with edit_of(model).apply(model):
+        whole, chunked = (model.generate(**inputs, **options, prefill_chunk_size=size) for size in (None, 2))
+    assert_close(chunked.logits, whole.logits, atol=1e-4, rtol=1e-4)
+
+
+def test_a_phrase_is_edited_across_a_line_break():
+    model = tiny_backbone()
+    assert changed_positions(model, edit_of(model, "post office"), "A post\noffice is") == ["A post\noffice"]
+
+
 def test_a_word_of_an_unspaced_script_is_edited():
     model = tiny_backbone()
     assert changed_positions(model, edit_of(model, "银行"), "我去银行取钱") == ["我去银行"]
@@ -153,7 +180,7 @@ def test_a_merged_model_reads_as_under_the_hook_after_saving_and_keeps_its_tied_
     without = logits(model, "The old town")
     with edit.apply(model):
         expected = logits(model, "The water rose")
-    edit.merge(model).save_pretrained(tmp_path)
+    edit.merge(model, longer_words=True).save_pretrained(tmp_path)
     for merged in (model, AutoModelForCausalLM.from_pretrained(tmp_path)):
         assert_close(logits(merged, "The water rose"), expected, atol=1e-4, rtol=1e-4)
         assert_close(logits(merged, "The old town"), without)
@@ -165,6 +192,14 @@ def test_a_word_of_several_tokens_is_not_merged():
     model = tiny_backbone()
     with pytest.raises(ValueError, match="several tokens"):
         edit_of(model, "xylophone").merge(model)
+    assert model.config.tie_word_embeddings
+
+
+@pytest.mark.parametrize(("word", "longer"), [("the", "theft"), ("water", "watery")])
+def test_a_word_that_starts_others_is_not_merged_unasked(word, longer):
+    model = tiny_backbone()
+    with pytest.raises(ValueError, match=f"{longer}.*longer_words=True"):
+        edit_of(model, word).merge(model)
     assert model.config.tie_word_embeddings
 
 

@@ -47,6 +47,7 @@ def test_a_word_that_is_not_there_is_refused(word, occurrence, message):
         ("I don't [don] it", "don"),
         ("bank\u00adrupt [bank]", "bank"),
         ("[C++] is", "c++"),
+        ("_[bank]_ __[bank]__ bank_id my_bank", "bank"),
     ],
 )
 def test_a_word_is_found_in_every_script_and_never_inside_a_longer_one(marked, word, text_form, word_form):
@@ -55,6 +56,11 @@ def test_a_word_is_found_in_every_script_and_never_inside_a_longer_one(marked, w
     for start, end in reversed(occurrences(text, unicodedata.normalize(word_form, word))):
         text = f"{text[:start]}[{text[start:end]}]{text[end:]}"
     assert text == marked
+
+
+def test_a_word_that_stands_alone_is_found_before_a_part_of_one():
+    assert find_word("An e-mail to mail.example.org, by mail", "mail") == (34, 38)
+    assert find_word("The river-bank", "bank") == (10, 14)
 
 
 def test_a_span_is_covered_by_its_tokens(tokenizer):
