@@ -28,10 +28,10 @@ def largest_shares(meanings: Tensor, atoms: Tensor, count: int) -> tuple[Tensor,
     return nearest, (SHARPNESS * cosines).softmax(-1)
 
 
-def layers_read(hidden_states: Sequence[Tensor], base: Tensor) -> list[Tensor]:
+def layers_read(hidden_states: Sequence[Tensor], base: Tensor, depths: Sequence[float] = DEPTHS) -> list[Tensor]:
     """Return the reader's inputs, each (B,T,...), from a backbone's `hidden_states` and its head's input `base`."""
     blocks = len(hidden_states) - 1
-    return [*(hidden_states[round(depth * blocks)] for depth in DEPTHS), base]
+    return [*(hidden_states[round(depth * blocks)] for depth in depths), base]
 
 
 class ContextReader(nn.Module):

@@ -13,7 +13,7 @@ from acros.loading import load_model
 from acros.meanings import find_meanings
 from acros.senses import compare_senses, inspect_senses, read_senses
 from acros.senses.dictionary import build_dictionary
-from acros.wsd import disambiguate, tag_senses
+from acros.wsd import count_senses, disambiguate, read_conllu, tag_senses
 from acros_common.data import read_parallel, read_texts
 from configuration_acros import AcrosConfig
 from modeling_acros import AcrosForCausalLM, AcrosOutput
@@ -33,12 +33,14 @@ __all__ = [
     "build_dictionary",
     "choose_edit",
     "compare_senses",
+    "count_senses",
     "disambiguate",
     "find_meanings",
     "generate",
     "inspect_senses",
     "load_model",
     "read_as",
+    "read_conllu",
     "read_parallel",
     "read_senses",
     "read_texts",

@@ -14,7 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-from acros.cli.words import WORDNET
+from acros.cli.wsd import WORDNET
 from acros.evaluation import (
     bottleneck,
     choices,
@@ -31,7 +31,7 @@ from acros.evaluation import (
 )
 from acros.evaluation.bottleneck import plot_bottleneck
 from acros.loading import load_model
-from acros.wsd.disambiguation import METHODS
+from acros.wsd.methods import METHODS
 from acros_common.cli.files import announced, check_output, file_options, pairs_from
 from acros_common.cli.flags import DEVICE_FLAGS, FILE_FLAGS, NEW_TOKENS, OUTPUT, SEED, Flag, Parser, positive
 from acros_common.data import read_texts

@@ -167,7 +167,9 @@ class WordEdit:
         return have_one_width and self.base_model == other.base_model
 
     def _stored(self) -> word_edit_files.StoredEdit:
-        return word_edit_files.StoredEdit(self.meanings, self.spellings, self.detokenizer, self.base_model, self.license)
+        return word_edit_files.StoredEdit(
+            self.meanings, self.spellings, self.detokenizer, self.base_model, self.license
+        )
 
 
 def _tokens_around(current: Pass, row: int, column: int) -> tuple[list[int], list[int]]:

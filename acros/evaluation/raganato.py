@@ -4,7 +4,7 @@ import os
 import re
 import statistics
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +12,12 @@ from xml.etree.ElementTree import Element
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.senses.checks import has_dictionary, has_senses
+from acros.senses.checks import has_dictionary
 from acros.senses.dictionary import dictionary_control
 from acros.senses.sense_reader import untrained_pathway
 from acros.senses.words import Span
-from acros.wsd.disambiguation import METHODS, check_methods, score_meanings
-from acros.wsd.question import WsdQuestion
+from acros.wsd.methods import METHODS, check_methods, methods_for, score_meanings
+from acros.wsd.question import Placed, WsdQuestion, in_passages
 from acros.wsd.wordnet import load_wordnet
 from acros_common.data import read_lines
 from acros_common.data.files import read_elements
@@ -61,8 +61,7 @@ def read_instances(path: str | os.PathLike[str], wordnet: str | None = None) -> 
     dictionary = load_wordnet(wordnet)
 
     instances = []
-    for sentence in read_elements(data_file, "sentence"):
-        text, spans = _detokenize(sentence)
+    for sentence, spans, placed in _sentences(data_file):
         for token, span in zip(sentence, spans, strict=True):
             if token.tag != "instance":
                 continue
@@ -72,7 +71,7 @@ def read_instances(path: str | os.PathLike[str], wordnet: str | None = None) -> 
                 raise ValueError(
                     f"{data_file}: instance {name!r} has no key in {key_file.name}, or no lemma in WordNet 3.0"
                 )
-            instances.append(Instance(name, WsdQuestion(text, span, meanings, dictionary), gold[name]))
+            instances.append(Instance(name, placed.question(span, meanings, dictionary), gold[name]))
     return instances
 
 
@@ -89,11 +88,10 @@ def evaluate(
     `f1_ties_to_first` breaks them by that order instead, as the paper's probe does.
 
     Example:
-        >>> print(evaluate(model, tokenizer, read_instances("ALL.data.xml"), ["first-sense", "context-prior"]))
+        >>> print(evaluate(model, tokenizer, read_instances("ALL.data.xml"), ["first-sense", "one-pass"]))
     """
-    if not methods:
-        methods = [name for name, method in METHODS.items() if has_senses(model) or not method.uses_senses]
-    check_methods(model, methods)
+    methods = methods or methods_for(model, tokenizer)
+    check_methods(model, tokenizer, methods)
     if not instances:
         raise ValueError("there are no instances to evaluate")
     controls = {}
@@ -128,7 +126,15 @@ def _one_file(folder: Path, pattern: str) -> Path:
     return files[0]
 
 
-def _detokenize(sentence: Element) -> tuple[str, list[Span]]:
+def _sentences(data_file: Path) -> Iterator[tuple[Element, list[Span], Placed]]:
+    for text in read_elements(data_file, "text"):
+        sentences = text.findall("sentence")
+        written = [detokenize(sentence) for sentence in sentences]
+        placed = in_passages([sentence for sentence, _ in written])
+        yield from zip(sentences, (spans for _, spans in written), placed, strict=True)
+
+
+def detokenize(sentence: Element) -> tuple[str, list[Span]]:
     """Return the sentence as it would be written, and where each of its tokens lies in that text."""
     text = ""
     spans = []

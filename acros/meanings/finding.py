@@ -17,7 +17,8 @@ from acros.meanings.corpus import Corpus, Hit, search
 from acros.meanings.predictions import Predictor
 from acros.meanings.word_meanings import Meaning, Use, WordMeanings
 from acros.senses.last_states import WordUse
-from acros.wsd.disambiguation import DEFAULT_METHOD_FOR_OWN_GLOSSES, own_meanings, score_meanings
+from acros.wsd.disambiguation import own_meanings
+from acros.wsd.methods import FOR_OWN_GLOSSES, score_meanings
 from acros.wsd.question import WsdQuestion
 
 CLUSTERED = 1000  # contexts. Any others go to the nearest cluster, so memory does not grow with them.
@@ -136,8 +137,6 @@ def _in_steps(read: Callable[[Sequence[WordUse]], Tensor], contexts: Sequence[Wo
     parts = []
     for start in range(0, len(contexts), CONTEXTS_A_STEP):
         parts.append(read(contexts[start : start + CONTEXTS_A_STEP]).cpu())
-        if not parts[-1].isfinite().all():
-            raise ValueError("the model's states are not finite; load it in float32 or bfloat16")
         bar.update(len(parts[-1]))
     return torch.cat(parts)
 
@@ -161,5 +160,5 @@ def _gloss_scores(
 ) -> Tensor:
     """Return `disambiguate`'s scores as log-probabilities, (n,K), so that they compare between uses."""
     questions = [WsdQuestion(*use, own_meanings(word, glosses)) for use in uses]
-    (scores,) = score_meanings(model, tokenizer, questions, [DEFAULT_METHOD_FOR_OWN_GLOSSES]).values()
+    (scores,) = score_meanings(model, tokenizer, questions, [FOR_OWN_GLOSSES]).values()
     return torch.tensor(scores).log_softmax(-1)

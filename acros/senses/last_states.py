@@ -36,7 +36,7 @@ from acros_common.models.tokenizing import encode_texts
 from acros_common.samples import sample_path
 from backbone_acros import additive_mask, head_input, keeps_texts_apart, run_without_logits, takes_any_mask
 from modeling_acros import AcrosOutput
-from reader_acros import layers_read
+from reader_acros import DEPTHS, layers_read
 
 TREE_SIZE = 512  # nodes
 NO_PARENT = -1
@@ -95,7 +95,10 @@ def states_by_text(
 
 @torch.no_grad()
 def read_layers(
-    model: PreTrainedModel, sequences: Sequence[Sequence[int]], progress: str | None = None
+    model: PreTrainedModel,
+    sequences: Sequence[Sequence[int]],
+    progress: str | None = None,
+    depths: Sequence[float] = DEPTHS,
 ) -> Iterator[tuple[list[int], list[Tensor], Tensor]]:
     """Yield batches of `sequences`: their indices, a reader's inputs, each (B,T,...), and the mask of padding."""
     check_lengths(model, sequences)
@@ -103,7 +106,7 @@ def read_layers(
         inputs = pad([sequences[index] for index in indices], model.device)
         base, output = run_without_logits(backbone_of(model), **inputs, output_hidden_states=True)
         check_finite(base[inputs["attention_mask"].bool().to(base.device)])
-        yield indices, layers_read(output.hidden_states, base), inputs["attention_mask"]
+        yield indices, layers_read(output.hidden_states, base, depths), inputs["attention_mask"]
 
 
 @dataclass(frozen=True)

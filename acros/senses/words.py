@@ -258,12 +258,12 @@ def listed_words() -> frozenset[str]:
 
 def are_one_word(first: str, second: str) -> bool:
     """Return whether two words are the same but for case and regular endings, as "Charged" and "charging" are."""
-    return not _stems(first.lower()).isdisjoint(_stems(second.lower()))
+    return not stems_of(first.lower()).isdisjoint(stems_of(second.lower()))
 
 
 @functools.lru_cache(maxsize=100_000)
-def _stems(word: str) -> frozenset[str]:
-    """The word, and all that it could be an inflection of. Some of those are no words, which does no harm."""
+def stems_of(word: str) -> frozenset[str]:
+    """Return the word, and all that it could be an inflection of. Some are no words, which does no harm."""
     stems = {word}
     for ending in ENDINGS:
         stem = word.removesuffix(ending)

@@ -1,185 +1,25 @@
-"""Rank a word's candidate meanings in context, by any method in one table.
-
-Each method is of one of three families: `likelihood.py`, `probes.py` and `evidence.py`.
-"""
+"""Rank the entries of a dictionary, WordNet or the user's own, for a word in a sentence."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple, overload
 
+from scipy.special import softmax
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.senses.checks import require_senses
-from acros.senses.sense_reader import SenseReader
-from acros.senses.words import find_word
-from acros.wsd.evidence import Evidence
-from acros.wsd.likelihood import GlossLikelihoods
-from acros.wsd.probes import (
-    MakeProbe,
-    ProbeMatch,
-    TreeReader,
-    gloss_first,
-    probe_similarities,
-    word_alone,
-    word_first,
-)
-from acros.wsd.question import GlossScores, WsdQuestion, add_prior
+from acros.senses.words import Span, check_word, find_word
+from acros.wsd.methods import FOR_OWN_GLOSSES, METHODS, WsdMethod, score_meanings
+from acros.wsd.question import WsdQuestion
+from acros.wsd.supervised import supervised_reader
 from acros.wsd.wordnet import Meaning, WordNet, load_wordnet
-from modeling_acros import SensePathway
 
-DEFAULT_METHOD = "context-prior"
-DEFAULT_METHOD_FOR_OWN_GLOSSES = "context"  # They have no prior.
+GAP = re.compile(r"\s*(?:\.\.\.|…)\s*")  # between the parts of a word
 
-
-@dataclass(frozen=True)
-class WsdMethod:
-    """A way to score meanings. A prior is WordNet's tag counts, or the order of the candidates."""
-
-    name: str
-    uses_senses: bool
-    uses_prior: bool
-    description: str
-
-
-@dataclass(frozen=True)
-class FromEvidence:
-    """Scores by a reading of `Evidence`, to which a method with a prior adds the tag counts."""
-
-    read: Callable[[Evidence], GlossScores]
-
-    def scores(
-        self, method: WsdMethod, evidence: Evidence, controls: Mapping[str, SensePathway]
-    ) -> dict[str, GlossScores]:
-        """Return the scores under the method's name, and if it reads senses, each control's under "name/control"."""
-        if not evidence.questions:
-            return {method.name: []}
-        own = self.read(evidence)
-        scores = {method.name: add_prior(evidence.questions, own) if method.uses_prior else own}
-        if method.uses_senses:
-            for control, pathway in controls.items():
-                scores[f"{method.name}/{control}"] = evidence.of_senses(pathway)
-        return scores
-
-
-# Every method, and how it scores.
-_SCORING: dict[WsdMethod, Callable[[GlossLikelihoods], GlossScores] | ProbeMatch | FromEvidence] = {
-    WsdMethod(
-        "context-prior",
-        uses_senses=False,
-        uses_prior=True,
-        description="context, plus WordNet's tag counts",
-    ): GlossLikelihoods.evidence_with_prior,
-    WsdMethod(
-        "context",
-        uses_senses=False,
-        uses_prior=False,
-        description="how much likelier the text makes the gloss",
-    ): GlossLikelihoods.evidence,
-    WsdMethod(
-        "gloss-likelihood",
-        uses_senses=False,
-        uses_prior=False,
-        description="the gloss's mean log-probability after the text",
-    ): GlossLikelihoods.per_token,
-    WsdMethod(
-        "first-sense",
-        uses_senses=False,
-        uses_prior=True,
-        description="WordNet's order, or that of your glosses",
-    ): GlossLikelihoods.listed_order,
-    WsdMethod(
-        "dense",
-        uses_senses=False,
-        uses_prior=False,
-        description="hidden states, at a probe that has seen the gloss",
-    ): ProbeMatch(gloss_first),
-    WsdMethod(
-        "sense-probe",
-        uses_senses=True,
-        uses_prior=False,
-        description="sense activations, at a probe that has seen the gloss",
-    ): ProbeMatch(gloss_first, SenseReader.activations),
-    WsdMethod(
-        "sense-norm",
-        uses_senses=True,
-        uses_prior=False,
-        description="the authors' first reading, which cannot see the gloss",
-    ): ProbeMatch(word_alone, SenseReader.activations),
-    WsdMethod(
-        "sense-attention",
-        uses_senses=True,
-        uses_prior=False,
-        description="the authors' second reading: attention from later tokens",
-    ): ProbeMatch(word_first, SenseReader.attention),
-    WsdMethod(
-        "follow-up",
-        uses_senses=False,
-        uses_prior=True,
-        description="one-pass, plus the state after a prompt that asks what the word means",
-    ): FromEvidence(lambda evidence: evidence.with_follow_up),
-    WsdMethod(
-        "one-pass",
-        uses_senses=False,
-        uses_prior=True,
-        description="evidence, plus WordNet's tag counts",
-    ): FromEvidence(lambda evidence: evidence.one_pass),
-    WsdMethod(
-        "evidence",
-        uses_senses=False,
-        uses_prior=False,
-        description="the sentence's states against the words that describe the meaning",
-    ): FromEvidence(lambda evidence: evidence.one_pass),
-    WsdMethod(
-        "shares",
-        uses_senses=True,
-        uses_prior=False,
-        description="the senses, by their shares, against those words",
-    ): FromEvidence(lambda evidence: evidence.of_senses(evidence.model.pathway)),
-}
-METHODS = {method.name: method for method in _SCORING}
-
-
-def check_methods(model: PreTrainedModel, methods: Sequence[str]) -> None:
-    """Raise a ValueError if one of `methods` is not in `METHODS`, or needs senses that `model` lacks."""
-    for method in methods:
-        if method not in METHODS:
-            raise ValueError(f"method={method!r}; use one of {', '.join(METHODS)}")
-        if METHODS[method].uses_senses:
-            require_senses(model)
-
-
-def score_meanings(
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    questions: Sequence[WsdQuestion],
-    methods: Sequence[str],
-    controls: Mapping[str, SensePathway] | None = None,
-    progress: bool = False,
-) -> dict[str, GlossScores]:
-    """Return each method's scores, by its name: for each question, for each of its meanings.
-
-    Args:
-        methods: Names from `METHODS`.
-        controls: Other pathways, by name. A method that uses the senses is also run with each, as "method/control".
-        progress: Whether to show progress bars.
-    """
-    check_methods(model, methods)
-    likelihoods = GlossLikelihoods(model, tokenizer, questions, progress)
-    evidence = Evidence(model, tokenizer, questions, progress)
-    scores = {}
-    readers_by_probe: dict[MakeProbe, dict[str, TreeReader]] = defaultdict(dict)
-    for name in methods:
-        scoring = _SCORING[METHODS[name]]
-        if isinstance(scoring, ProbeMatch):  # These wait, so that methods with one probe share its forward passes.
-            readers_by_probe[scoring.make_probe].update(scoring.readers(name, model, controls or {}))
-        elif isinstance(scoring, FromEvidence):
-            scores.update(scoring.scores(METHODS[name], evidence, controls or {}))
-        else:
-            scores[name] = scoring(likelihoods)
-    for make_probe, readers in readers_by_probe.items():
-        scores.update(probe_similarities(model, tokenizer, questions, make_probe, readers, progress))
-    return scores
+#: A word as it is written, its span, or the spans of its parts.
+Target = str | Span | Sequence[Span]
 
 
 @dataclass(frozen=True)
@@ -193,6 +33,7 @@ class RankedGloss:
         tied: Whether another candidate has the same score.
         key: WordNet's sense key, or None for a gloss of your own.
         method: What gave the score.
+        probability: That it is the word's meaning. A control gives None.
     """
 
     gloss: str
@@ -201,51 +42,148 @@ class RankedGloss:
     tied: bool
     key: str | None
     method: WsdMethod
+    probability: float | None = None
 
 
-def disambiguate(
+class Ranking(list[RankedGloss]):
+    """A list of the candidates, best first.
+
+    Attributes:
+        none_of_these: The probability that no candidate fits. Only the method "gloss-fit" gives one above 0.
+    """
+
+    def __init__(self, candidates: Iterable[RankedGloss] = (), none_of_these: float = 0.0) -> None:
+        super().__init__(candidates)
+        self.none_of_these = none_of_these
+
+    @property
+    def best(self) -> RankedGloss | None:
+        """The first candidate, or None if "none of these" is likelier."""
+        return None if self.none_of_these > (self[0].probability or 0.0) else self[0]
+
+
+class Located(NamedTuple):
+    """The `parts` of a word as they are written, and the `span` from the first to the last."""
+
+    parts: list[str]
+    span: Span
+
+
+@overload
+def disambiguate(  # type: ignore[overload-overlap]  # A str is a sequence of them.
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
     text: str,
-    word: str,
+    word: Target,
     glosses: Sequence[str] | None = None,
+    method: str | None = None,
+    **options: Any,
+) -> Ranking: ...
+
+
+@overload
+def disambiguate(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    text: Iterable[str],
+    word: str | Sequence[Target],
+    glosses: Sequence[str] | Sequence[Sequence[str]] | None = None,
+    method: str | None = None,
+    **options: Any,
+) -> list[Ranking]: ...
+
+
+def disambiguate(  # type: ignore[misc]  # The overloads leave the keywords to this signature.
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    text: str | Iterable[str],
+    word: Any,
+    glosses: Any = None,
     method: str | None = None,
     *,
     pos: str | None = None,
     occurrence: int = 0,
     wordnet: str | os.PathLike[str] | None = None,
-) -> list[RankedGloss]:
-    """Return the candidate meanings of `word` in `text`, best first.
+    progress: bool = True,
+) -> Ranking | list[Ranking]:
+    """Return the candidate meanings of `word` in `text`, best first; or such a ranking for each of several texts.
 
     Args:
         model: An ACROS model. Methods that do not use the senses take a plain decoder too.
-        word: As it is written in the text, in any letter case.
-        glosses: Definitions to choose among; by default WordNet's.
-        method: One of `METHODS`. The default is "context-prior", or "context" for your own glosses, which have no
-            prior.
+        text: A sentence, or a list of them.
+        word: As it is written in the text, in any letter case, with "..." between its parts if it has several. Or
+            its span `(start, end)`, or a list of its parts' spans. For several texts, one word or a list of them.
+        glosses: Definitions to choose among, in any language; by default WordNet's. For several texts, one list of
+            them or a list for each.
+        method: One of `METHODS`. For your own glosses the default is "gloss-fit". For WordNet's it is "supervised" if
+            the model has such a reader, or "follow-up".
         pos: Only WordNet's "noun", "verb", "adj" or "adv" meanings.
         occurrence: Which one, if the word repeats: from 0, or from the end if negative.
         wordnet: WordNet 3.0's folder or zip file, if it is in no usual place.
+        progress: Whether several texts show progress bars.
 
     Example:
         >>> ranked = acros.disambiguate(model, tokenizer, "She sat on the bank of the river.", "bank")
         >>> ranked[0].gloss
         'sloping land (especially the slope beside a body of water)'
     """
-    start, end = find_word(text, word, occurrence)
-    lexicon = None
-    if glosses is None:
-        lexicon = load_wordnet(wordnet)
-        meanings = _wordnet_meanings(word, pos, lexicon)
-        method = method or DEFAULT_METHOD
-    elif pos is not None:
+    if glosses is not None and pos is not None:
         raise ValueError(f"pos={pos!r} chooses among WordNet's meanings, not your own glosses; give one or the other")
+    is_one = isinstance(text, str)
+    texts = [text] if isinstance(text, str) else list(text)
+    words = _for_each(texts, word, "words", is_shared=is_one or isinstance(word, str))
+    has_one_list = glosses is None or is_one or all(isinstance(gloss, str) for gloss in glosses)
+    dictionaries = _for_each(texts, glosses, "lists of glosses", is_shared=has_one_list)
+    located = [locate(*both, occurrence) for both in zip(texts, words, strict=True)]
+
+    lexicon = load_wordnet(wordnet) if glosses is None else None
+    questions = []
+    for its_text, (parts, span), own in zip(texts, located, dictionaries, strict=True):
+        meanings = (
+            _wordnet_meanings(" ".join(parts), pos, lexicon) if lexicon else own_meanings(" ... ".join(parts), own)
+        )
+        questions.append(WsdQuestion(its_text, span, meanings, lexicon))
+
+    if method is None and lexicon:
+        method = "supervised" if supervised_reader(model, tokenizer) else "follow-up"
+    method = method or FOR_OWN_GLOSSES
+    scores = score_meanings(model, tokenizer, questions, [method], progress=progress and not is_one)[method]
+    rankings = [_rank(one.meanings, its, METHODS[method]) for one, its in zip(questions, scores, strict=True)]
+    return rankings[0] if is_one else rankings
+
+
+def _for_each(texts: Sequence[str], given: Any, name: str, is_shared: bool) -> list[Any]:
+    values = [given] * len(texts) if is_shared else list(given)
+    if len(values) != len(texts):
+        raise ValueError(f"there are {len(texts)} texts and {len(values)} {name}; give one for all, or one for each")
+    return values
+
+
+def locate(text: str, word: Target, occurrence: int = 0) -> Located:
+    """Return where `word` is in `text`. Each later part of a word is the first such word after the part before."""
+    if isinstance(word, str):
+        first, *others = GAP.split(word.strip())
+        spans = [find_word(text, first, occurrence)]
+        for part in others:
+            taken = spans[-1][1]
+            start, end = find_word(text[taken:], part)
+            spans.append((taken + start, taken + end))
     else:
-        meanings = own_meanings(text[start:end], glosses)
-        method = method or DEFAULT_METHOD_FOR_OWN_GLOSSES
-    question = WsdQuestion(text, (start, end), meanings, lexicon)
-    (scores,) = score_meanings(model, tokenizer, [question], [method])[method]
-    return _rank(meanings, scores, METHODS[method])
+        spans = _checked_spans(text, word)
+    return Located([check_word(text[start:end]) for start, end in spans], (spans[0][0], spans[-1][1]))
+
+
+def _checked_spans(text: str, given: Any) -> list[Span]:
+    if not isinstance(given, Sequence) or not given:
+        raise ValueError(f"the word is {given!r}; give it as it is written, or as a span (start, end)")
+    spans = [given] if isinstance(given[0], Integral) else given
+    for span in spans:
+        is_pair = isinstance(span, Sequence) and len(span) == 2 and all(isinstance(at, Integral) for at in span)
+        if not is_pair or not 0 <= span[0] < span[1] <= len(text):
+            raise ValueError(
+                f"{span!r} is no span of {text[:80]!r}; give (start, end), within its {len(text)} characters"
+            )
+    return sorted((int(start), int(end)) for start, end in spans)
 
 
 def _wordnet_meanings(word: str, pos: str | None, wordnet: WordNet) -> list[Meaning]:
@@ -257,16 +195,19 @@ def _wordnet_meanings(word: str, pos: str | None, wordnet: WordNet) -> list[Mean
 
 def own_meanings(word: str, glosses: Sequence[str]) -> list[Meaning]:
     """Return the user's definitions of `word` as candidates."""
-    if isinstance(glosses, str) or not glosses or not all(gloss.strip() for gloss in glosses):
+    if isinstance(glosses, str) or not len(glosses) or not all(isinstance(one, str) and one.strip() for one in glosses):
         raise ValueError("glosses must be a list of definitions, none of them blank")
     return [Meaning(gloss, word, number=number) for number, gloss in enumerate(glosses, 1)]
 
 
-def _rank(meanings: Sequence[Meaning], scores: list[float], method: WsdMethod) -> list[RankedGloss]:
+def _rank(meanings: Sequence[Meaning], scores: list[float], method: WsdMethod) -> Ranking:
+    logits = sorted([*scores, 0.0] if method.name == FOR_OWN_GLOSSES else scores)  # Sorted, to round alike.
+    probability_of = {} if method.is_control else dict(zip(logits, softmax(logits).tolist(), strict=True))
     ranked = []
     for meaning, score in zip(meanings, scores, strict=True):
         rank = 1 + sum(other > score for other in scores)
         tied = scores.count(score) > 1
-        ranked.append(RankedGloss(meaning.gloss, score, rank, tied, meaning.key, method))
+        ranked.append(RankedGloss(meaning.gloss, score, rank, tied, meaning.key, method, probability_of.get(score)))
     # Ties go by the gloss, so that the order in which the candidates came changes nothing.
-    return sorted(ranked, key=lambda candidate: (candidate.rank, candidate.gloss))
+    ranked.sort(key=lambda candidate: (candidate.rank, candidate.gloss))
+    return Ranking(ranked, probability_of[0.0] if method.name == FOR_OWN_GLOSSES else 0.0)

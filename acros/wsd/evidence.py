@@ -19,11 +19,11 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.senses.checks import backbone_of, dictionary_of, has_dictionary
 from acros.senses.dictionary import embeddings_of
-from acros.senses.last_states import WordUse, follow_up_states, read_prose, read_trees, states_by_text
+from acros.senses.last_states import Prose, WordUse, follow_up_states, read_prose, read_trees, states_by_text
 from acros.senses.passages import content_spans
 from acros.senses.sense_reader import SenseReader
 from acros.senses.shares import Dictionary
-from acros.senses.words import are_one_word, tokenize_span, tokenize_spans, usual_tokens
+from acros.senses.words import stems_of, tokenize_span, tokenize_spans, usual_tokens
 from acros.wsd.question import GlossScores, WsdQuestion
 from acros.wsd.wordnet import Meaning, Synset, WordNet
 from acros_common.samples import sample_path
@@ -89,12 +89,14 @@ class GlossVectors:
     ) -> None:
         self._wordnet = wordnet
         self._rescale = rescale
-        self._tokens_of = functools.cache(functools.partial(usual_tokens, tokenizer))
+        self._entry_of = _bag_entries(wordnet, tokenizer, len(tokenizer))
         self._token_vectors = token_vectors
-        self._glosses_with, self._num_glosses = _gloss_counts(wordnet)
         self._known: dict[Meaning, Tensor] = {}
 
-        common = self._bag(Counter(dict(self._glosses_with.most_common(COMMON_WORDS))))
+        common: Bag = defaultdict(float)
+        for word, count in _gloss_counts(wordnet)[0].most_common(COMMON_WORDS):
+            token, weight, _ = self._entry_of(word)
+            common[token] += count * weight
         self._centre = self._sums([common], centre=0.0)[0] / sum(common.values())
 
     def __call__(self, meanings: Sequence[Meaning]) -> Tensor:
@@ -113,18 +115,18 @@ class GlossVectors:
         counts = []
         for meaning in meanings:
             texts = descriptions(self._wordnet, meaning)
-            bags += [self._bag(_words_besides(meaning.lemma, text)) for text in texts]
+            bags += [self._bag(text, meaning.lemma) for text in texts]
             counts.append(len(texts))
         directions = F.normalize(self._sums(bags, self._centre), dim=-1)
         return self._rescale(torch.stack([parts.sum(0) for parts in directions.split(counts)]))
 
-    def _bag(self, words: Counter[str]) -> Bag:
-        """A word counts by its first token, and for less if it has more."""
+    def _bag(self, text: str, lemma: str) -> Bag:
+        """The word itself is left out, since it would speak for all of its meanings."""
+        is_other_word = stems_of(lemma.lower()).isdisjoint
         bag: Bag = defaultdict(float)
-        for word, count in words.items():
-            tokens = self._tokens_of(word)
-            rarity = math.log((1 + self._num_glosses) / (1 + self._glosses_with[word.lower()]))
-            bag[tokens[0]] += count * rarity / len(tokens)
+        for token, weight, stems in map(self._entry_of, WORD.findall(text)):
+            if is_other_word(stems):
+                bag[token] += weight
         return bag
 
     def _sums(self, bags: Sequence[Bag], centre: Tensor | float) -> Tensor:
@@ -160,12 +162,23 @@ def _linked(wordnet: WordNet, synset: Synset, relation: str) -> list[Synset]:
     return [wordnet.synset(pos, offset) for _, pos, offset in pointers]
 
 
-def _words_besides(lemma: str, text: str) -> Counter[str]:
-    """The word itself would speak for all of its meanings."""
-    return Counter(word for word in WORD.findall(text) if not are_one_word(word, lemma))
+@functools.lru_cache(maxsize=2)
+def _bag_entries(
+    wordnet: WordNet | None, tokenizer: PreTrainedTokenizerBase, size: int
+) -> Callable[[str], tuple[int, float, frozenset[str]]]:
+    """Return what gives a word's token, its weight and its stems. `size`, the tokenizer's, only keys the cache."""
+    glosses_with, num_glosses = _gloss_counts(wordnet)
+
+    @functools.lru_cache(maxsize=200_000)
+    def entry_of(word: str) -> tuple[int, float, frozenset[str]]:
+        tokens = usual_tokens(tokenizer, word)  # A word counts by its first token, and for less if it has more.
+        rarity = math.log((1 + num_glosses) / (1 + glosses_with[word.lower()]))
+        return tokens[0], rarity / len(tokens), stems_of(word.lower())
+
+    return entry_of
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def _gloss_counts(wordnet: WordNet | None) -> tuple[Counter[str], int]:
     """Return how many glosses have each word, and how many there are. Without WordNet, sample sentences stand in."""
     glosses = wordnet.glosses() if wordnet else sample_path("prose.txt").read_text(encoding="utf-8").split(".")
@@ -188,12 +201,21 @@ class MeaningReader:
         wordnet: WordNet | None,
         progress: bool = False,
     ) -> None:
-        self._backbone = backbone_of(model)
-        self._tokenizer = tokenizer
-        self._prose = read_prose(model, tokenizer, progress)
-        self._vectors_of = GlossVectors(
-            wordnet, tokenizer, functools.partial(_head_rows, model), self._prose.standardised
-        )
+        self.backbone = backbone_of(model)
+        self.tokenizer = tokenizer
+        self.wordnet = wordnet
+        self._progress = progress
+
+    @functools.cached_property
+    def prose(self) -> Prose:
+        """The backbone's states on the sample prose."""
+        return read_prose(self.backbone, self.tokenizer, self._progress)
+
+    @functools.cached_property
+    def vectors_of(self) -> GlossVectors:
+        """Gives meanings their vectors, among the rows of the head."""
+        head_rows = functools.partial(_head_rows, self.backbone)
+        return GlossVectors(self.wordnet, self.tokenizer, head_rows, self.prose.standardised)
 
     def contexts(self, questions: Sequence[WsdQuestion], progress: bool = False) -> Tensor:
         """Return the `context_parts` of each question's word, (n,4,D), from one pass over each distinct text."""
@@ -202,14 +224,14 @@ class MeaningReader:
             asked_of[question.text].append(number)
         numbers = list(asked_of.values())
         words = [
-            tokenize_spans(self._tokenizer, text, [questions[number].span for number in its_numbers])
+            tokenize_spans(self.tokenizer, text, [questions[number].span for number in its_numbers])
             for text, its_numbers in asked_of.items()
         ]
         sequences = [its_words[0].ids for its_words in words]
 
         parts = {}
-        for index, states in states_by_text(self._backbone, sequences, "Sentences" if progress else None):
-            deviations = states - self._prose.mean
+        for index, states in states_by_text(self.backbone, sequences, "Sentences" if progress else None):
+            deviations = states - self.prose.mean
             for number, word in zip(numbers[index], words[index], strict=True):
                 parts[number] = context_parts(deviations, word.positions)
         return torch.stack([parts[number] for number in range(len(questions))])
@@ -217,13 +239,13 @@ class MeaningReader:
     def follow_ups(self, questions: Sequence[WsdQuestion], progress: bool = False) -> Tensor:
         """Return one more part of each context, (n,1,D): the state after the sentence and `FOLLOW_UP`."""
         uses = [question.use for question in questions]
-        return follow_up_states(self._backbone, self._tokenizer, uses, [FOLLOW_UP], progress) - self._prose.mean
+        return follow_up_states(self.backbone, self.tokenizer, uses, [FOLLOW_UP], progress) - self.prose.mean
 
     def evidence(self, questions: Sequence[WsdQuestion], parts: Tensor, weights: Sequence[float]) -> GlossScores:
         """Return the evidence for each meaning, in nats, from the contexts' `parts` and a weight for each part."""
         contexts = parts.new_tensor(weights) @ parts
         scores = []
-        for context, vectors in zip(contexts, _by_question(self._vectors_of, questions), strict=True):
+        for context, vectors in zip(contexts, _by_question(self.vectors_of, questions), strict=True):
             scores.append((vectors * context.cpu()).sum(-1).tolist())
         return scores
 
@@ -234,25 +256,26 @@ class Evidence:
     def __init__(
         self,
         model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase,
+        reader: MeaningReader,
         questions: Sequence[WsdQuestion],
         progress: bool = False,
     ) -> None:
         self.model = model
-        self.tokenizer = tokenizer
+        self.reader = reader
+        self.tokenizer = reader.tokenizer
         self.questions = questions
         self.progress = progress
 
     @functools.cached_property
     def one_pass(self) -> GlossScores:
         """From the states of the sentence alone."""
-        return self._reader.evidence(self.questions, self._contexts, ONE_PASS_WEIGHTS)
+        return self.reader.evidence(self.questions, self._contexts, ONE_PASS_WEIGHTS)
 
     @functools.cached_property
     def with_follow_up(self) -> GlossScores:
         """From those, and from the state after a prompt that asks what the word means."""
-        parts = torch.cat([self._contexts, self._reader.follow_ups(self.questions, self.progress)], dim=1)
-        return self._reader.evidence(self.questions, parts, FOLLOW_UP_WEIGHTS)
+        parts = torch.cat([self._contexts, self.reader.follow_ups(self.questions, self.progress)], dim=1)
+        return self.reader.evidence(self.questions, parts, FOLLOW_UP_WEIGHTS)
 
     @torch.no_grad()
     def of_senses(self, pathway: SensePathway) -> GlossScores:
@@ -263,7 +286,7 @@ class Evidence:
         else:
             uses = self._weighted_senses(pathway)
             token_vectors = functools.partial(_head_rows, self.model)
-        meanings = _by_question(GlossVectors(self._wordnet, self.tokenizer, token_vectors), self.questions)
+        meanings = _by_question(GlossVectors(self.reader.wordnet, self.tokenizer, token_vectors), self.questions)
         both = zip(uses.cpu(), meanings, strict=True)
         return [F.cosine_similarity(its_meanings, use[None]).tolist() for use, its_meanings in both]
 
@@ -289,17 +312,9 @@ class Evidence:
                 sums[index] = reader.activations(path, last) @ reader.senses(path[last])
         return torch.stack([sums[index] for index in range(len(words))])
 
-    @property
-    def _wordnet(self) -> WordNet | None:
-        return self.questions[0].wordnet
-
-    @functools.cached_property
-    def _reader(self) -> MeaningReader:
-        return MeaningReader(self.model, self.tokenizer, self._wordnet, self.progress)
-
     @functools.cached_property
     def _contexts(self) -> Tensor:
-        return self._reader.contexts(self.questions, self.progress)
+        return self.reader.contexts(self.questions, self.progress)
 
 
 def _usual_uses() -> list[WordUse]:

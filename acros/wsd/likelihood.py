@@ -4,6 +4,8 @@ Shapes: N nodes of a prefix tree.
 """
 
 import functools
+import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,11 +15,17 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.senses.checks import backbone_of
 from acros.senses.last_states import NO_PARENT, PrefixTree, read_trees
-from acros.senses.words import TokenizedSpan, tokenize_span
+from acros.senses.words import TokenizedSpan, surroundings, tokenize_span
 from acros.wsd.question import EVIDENCE_WEIGHT, GlossScores, WsdQuestion, add_prior
 from acros.wsd.wordnet import Meaning
 from acros_common.models.losses import token_losses
 from backbone_acros import Head
+
+# The weights of `fit_features`, and the score of "none of these". benchmarks/own_glosses.py fits them on SemCor.
+FIT_WEIGHTS = (1.0, 0.5, 0.0, 1.0)
+NONE_SCORE = 0.0
+FIT_REACH = 200  # characters on each side of the word
+NO_WORD = "it"
 
 
 class GlossLikelihood(NamedTuple):
@@ -83,6 +91,34 @@ class GlossLikelihoods:
         """Return that evidence, weighted, plus WordNet's prior."""
         return add_prior(self.questions, self.evidence(), EVIDENCE_WEIGHT)
 
+    def fit_features(self) -> list[list[tuple[float, ...]]]:
+        """Return four signs that a gloss fits, for each meaning of each question.
+
+        They are how far the text raises the gloss's log-probability; how far the word alone does; that log-probability
+        with neither; and how far the gloss raises the text's. The first three grow as the root of the gloss's length.
+        """
+        texts = [self._quoted(question, FIT_REACH) for question in self.questions]
+        asked = list(zip(self.questions, texts, strict=True))
+        in_context = self._likelihoods([_prompt_glosses(*both) for both in asked], "Glosses in context")
+        neither = self._likelihoods([_wordless_glosses(question) for question in self.questions], "Glosses unprompted")
+        examples = self._likelihoods([_prompt_examples(*both) for both in asked], "Texts after glosses")
+
+        features = []
+        for *glosses, (plain, *explained) in zip(in_context, self.out_of_context, neither, examples, strict=True):
+            its_features = []
+            for (given, length), (by_word, _), (alone, _), (text, _) in zip(*glosses, explained, strict=True):
+                of_gloss = (value / math.sqrt(length) for value in (given - by_word, by_word - alone, alone))
+                its_features.append((*of_gloss, math.asinh(text - plain.log_probability)))
+            features.append(its_features)
+        return features
+
+    def fit(self) -> GlossScores:
+        """Return each gloss's logit, against 0 for "none of these"."""
+        return [
+            [sum(map(operator.mul, FIT_WEIGHTS, features)) - NONE_SCORE for features in its_features]
+            for its_features in self.fit_features()
+        ]
+
     def per_token(self) -> GlossScores:
         """Return the length-normalised likelihood that is the control of section 4.1."""
         return [[gloss.log_probability / gloss.num_tokens for gloss in glosses] for glosses in self.in_context]
@@ -109,9 +145,9 @@ class GlossLikelihoods:
             likelihoods.append([found[prompted] for prompted in candidates])
         return likelihoods
 
-    def _quoted(self, question: WsdQuestion) -> str:
+    def _quoted(self, question: WsdQuestion, reach: int | None = None) -> str:
         """Return the context without a rendered chat's BOS, since the prompt that quotes it has its own."""
-        return question.context().removeprefix(self.tokenizer.bos_token or "")
+        return surroundings(question.text, question.span, reach).removeprefix(self.tokenizer.bos_token or "")
 
     def _tokenize(self, prompted: _PromptedGloss) -> TokenizedSpan:
         text = f"{prompted.prompt} {prompted.gloss}"
@@ -120,6 +156,16 @@ class GlossLikelihoods:
 
 def _prompt_glosses(question: WsdQuestion, context: str | None) -> list[_PromptedGloss]:
     return [_PromptedGloss(gloss_prompt(meaning, context), meaning.gloss) for meaning in question.meanings]
+
+
+def _wordless_glosses(question: WsdQuestion) -> list[_PromptedGloss]:
+    return [_PromptedGloss(gloss_prompt(Meaning("", NO_WORD), None), meaning.gloss) for meaning in question.meanings]
+
+
+def _prompt_examples(question: WsdQuestion, text: str) -> list[_PromptedGloss]:
+    """Here the text is what is scored, as a dictionary's example: first under no gloss, and then under each."""
+    entries = [f'"{meaning.lemma}" means: {meaning.gloss.rstrip(".")}.' for meaning in question.meanings]
+    return [_PromptedGloss(f"{entry} Example:", text) for entry in (f'"{question.meanings[0].lemma}".', *entries)]
 
 
 def _gloss_losses(head: Head, tree: PrefixTree, glosses: Sequence[TokenizedSpan]) -> Tensor:

@@ -1,28 +1,45 @@
-"""Give every content word of a text its WordNet meaning, from one pass a sentence."""
+"""Give every content word of English texts its WordNet meaning."""
 
-import itertools
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
-import regex
-import torch
+from scipy.special import softmax
 from tqdm.auto import tqdm
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from acros.senses.passages import SENTENCE
-from acros.senses.words import FUNCTION_WORDS, Span
-from acros.wsd.evidence import ONE_PASS_WEIGHTS, MeaningReader
-from acros.wsd.question import WsdQuestion, add_prior
-from acros.wsd.wordnet import Meaning, WordNet, lemma_and_pos, load_wordnet
+from acros.senses.words import Span
+from acros.wsd.content_words import POS_OF_TAG, ContentWord, content_words
+from acros.wsd.evidence import MeaningReader
+from acros.wsd.methods import METHODS, check_methods, score_meanings
+from acros.wsd.parsing import Sentence, parse, sentences_of
+from acros.wsd.question import Placed, WsdQuestion, in_passages
+from acros.wsd.supervised import supervised_reader
+from acros.wsd.wordnet import Meaning, WordNet, load_wordnet
 
-WORD = regex.compile(
-    r"(?<![\w'’])\p{Latin}[\p{Latin}\p{M}]*+(?!\w|['’]t\b)|(?<=(?<!\w)['’])\p{Latin}[\p{Latin}\p{M}]*+"
-)
-LONGEST_PHRASE = 4  # words
-PREPOSITIONS = frozenset(["to", "in", "on", "at", "for", "with", "of", "from", "by", "into"])
-TEXTS_A_BATCH = 64
-SENTENCES_A_BATCH = 256
+if TYPE_CHECKING:
+    from spacy.tokens import Doc
+
+CHARACTERS_A_BATCH = 50_000
+WORDS_A_BATCH = 4096
+RUNNERS_UP = 3
+
+# Added to the score of a meaning in the part of speech that spaCy finds. On SemCor that beats ruling the others out.
+POS_BONUS = 1.5
+
+
+@dataclass(frozen=True)
+class RunnerUp:
+    """A less likely meaning of a `TaggedWord`, with the same attributes."""
+
+    lemma: str
+    pos: str
+    key: str
+    gloss: str
+    confidence: float
 
 
 @dataclass(frozen=True)
@@ -36,7 +53,10 @@ class TaggedWord:
         pos: "noun", "verb", "adj" or "adv".
         key: WordNet's sense key.
         gloss: The meaning's definition.
-        confidence: The meaning's probability among the word's meanings, in all parts of speech.
+        confidence: The meaning's probability among the word's meanings. With a control as the method, it is only the
+            softmax of that method's scores.
+        runners_up: The next three meanings at most, likeliest first.
+        particle: The characters of a verb's particle, if that stands apart, as in "gave it up".
     """
 
     word: str
@@ -46,21 +66,51 @@ class TaggedWord:
     key: str
     gloss: str
     confidence: float
+    runners_up: tuple[RunnerUp, ...] = ()
+    particle: Span | None = None
+
+
+class ScoredWord(NamedTuple):
+    """A content word of a sentence, and the probability of each of its meanings."""
+
+    sentence: Sentence
+    word: ContentWord
+    probabilities: list[float]
+
+    def tag(self) -> TaggedWord:
+        """Return its likeliest meaning, with spans in the whole text."""
+        both = sorted(zip(self.probabilities, self.word.meanings, strict=True), key=lambda pair: -pair[0])
+        best, *others = (_described(meaning, probability) for probability, meaning in both[: 1 + RUNNERS_UP])
+        tokens = self.sentence.tokens
+        phrase = tokens[0].doc[tokens[self.word.first].i : tokens[self.word.last].i + 1]
+        particle = None
+        if self.word.particle is not None:
+            token = tokens[self.word.particle]
+            particle = token.idx, token.idx + len(token)
+        span = phrase.start_char, phrase.end_char
+        return TaggedWord(phrase.text, span, **vars(best), runners_up=tuple(others), particle=particle)
+
+
+def _described(meaning: Meaning, probability: float) -> RunnerUp:
+    return RunnerUp(meaning.lemma, meaning.pos or "", meaning.key or "", meaning.gloss, probability)
 
 
 def tag_senses(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
-    texts: Iterable[str],
+    texts: Iterable[str | Doc],
     *,
+    method: str | None = None,
     wordnet: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> list[list[TaggedWord]]:
-    """Return, for each of the English `texts`, its content words with their meanings, by the method "one-pass".
+    """Return, for each of the English `texts`, its content words with their meanings.
 
     Args:
         model: An ACROS model or a plain decoder.
-        texts: Of any length. Each sentence is read by itself.
+        texts: Of any length. A spaCy `Doc`, such as `read_conllu` yields, keeps its own words, lemmas and parts of
+            speech.
+        method: One of `acros.wsd.METHODS`. The default is "supervised" if the model has such a reader, or "one-pass".
         wordnet: WordNet 3.0's folder or zip file, if it is in no usual place.
         progress: Whether long work shows a progress bar.
 
@@ -68,75 +118,88 @@ def tag_senses(
         >>> (words,) = acros.tag_senses(model, tokenizer, ["She sat on the bank of the river."])
         >>> [(word.word, word.key) for word in words]
     """
-    if isinstance(texts, str):
-        raise ValueError("texts must be a list of strings; put a single text in a list")
-    return [words for _, words in tag_stream(model, tokenizer, texts, load_wordnet(wordnet), progress)]
+    tagger = Tagger(model, tokenizer, load_wordnet(wordnet), method, progress)
+    return [[word.tag() for word in words] for _, words in tagger.stream(texts)]
 
 
-def tag_stream(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, texts: Iterable[str], wordnet: WordNet, progress: bool
-) -> Iterator[tuple[str, list[TaggedWord]]]:
-    """Yield each text with its tags, reading only a few texts ahead."""
-    reader = MeaningReader(model, tokenizer, wordnet, progress)
-    remaining = iter(texts)
-    with tqdm(desc="Tagging", unit=" sentences", disable=not progress, delay=2) as bar:
-        while batch := list(itertools.islice(remaining, TEXTS_A_BATCH)):
-            sentences = [(index, match) for index, text in enumerate(batch) for match in SENTENCE.finditer(text)]
-            tags: list[list[TaggedWord]] = [[] for _ in batch]
-            for start in range(0, len(sentences), SENTENCES_A_BATCH):
-                some = sentences[start : start + SENTENCES_A_BATCH]
-                for index, word in _tag_sentences(reader, wordnet, some):
-                    tags[index].append(word)
-                bar.update(len(some))
-            yield from zip(batch, tags, strict=True)
+class Tagger:
+    """Scores the content words of texts. It keeps the meanings' vectors, so make one for many texts."""
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase,
+        wordnet: WordNet,
+        method: str | None = None,
+        progress: bool = False,
+    ) -> None:
+        if method is None:
+            method = "supervised" if supervised_reader(model, tokenizer) else "one-pass"
+        check_methods(model, tokenizer, [method])
+        self.method = METHODS[method]
+        self._model = model
+        self._tokenizer = tokenizer
+        self._wordnet = wordnet
+        self._reader = MeaningReader(model, tokenizer, wordnet, progress)
+        self._progress = progress
+
+    def stream(self, texts: Iterable[str | Doc]) -> Iterator[tuple[Doc, list[ScoredWord]]]:
+        """Yield each text's `Doc` with its words, reading only a few texts ahead."""
+        if isinstance(texts, str) or hasattr(texts, "vocab"):
+            raise ValueError("texts must be a list of strings or of Docs; put a single text in a list")
+        with tqdm(desc="Tagging", unit=" words", disable=not self._progress, delay=2) as bar:
+            for batch in _batches(texts):
+                parsed = iter(parse([text for text in batch if isinstance(text, str)]))
+                docs = [next(parsed) if isinstance(text, str) else text for text in batch]
+                found = [
+                    (index, *word)
+                    for index, doc in enumerate(docs)
+                    for word in self._words(doc, trusted=doc is batch[index])
+                ]
+                scored: list[list[ScoredWord]] = [[] for _ in docs]
+                for start in range(0, len(found), WORDS_A_BATCH):
+                    some = found[start : start + WORDS_A_BATCH]
+                    all_scores = self._scores([question for *_, question in some])
+                    for (index, sentence, word, _), scores in zip(some, all_scores, strict=True):
+                        scored[index].append(ScoredWord(sentence, word, _probabilities(sentence, word, scores)))
+                    bar.update(len(some))
+                yield from zip(docs, scored, strict=True)
+
+    def _words(self, doc: Doc, trusted: bool) -> Iterator[tuple[Sentence, ContentWord, WsdQuestion]]:
+        sentences = list(sentences_of(doc))
+        for sentence, placed in zip(sentences, in_passages([sentence.text for sentence in sentences]), strict=True):
+            for word in content_words(self._wordnet, sentence, trusted):
+                yield sentence, word, self._question(sentence, placed, word)
+
+    def _question(self, sentence: Sentence, placed: Placed, word: ContentWord) -> WsdQuestion:
+        """A verb is read at its particle, where the model has seen both."""
+        span = sentence.spans[word.first][0], sentence.spans[word.particle or word.last][1]
+        return placed.question(span, word.meanings, self._wordnet)
+
+    def _scores(self, questions: Sequence[WsdQuestion]) -> list[list[float]]:
+        name = self.method.name
+        ambiguous = [question for question in questions if len(question.meanings) > 1]
+        scores = iter(score_meanings(self._model, self._tokenizer, ambiguous, [name], reader=self._reader)[name])
+        return [next(scores) if len(question.meanings) > 1 else [0.0] for question in questions]
 
 
-def _tag_sentences(
-    reader: MeaningReader, wordnet: WordNet, sentences: Sequence[tuple[int, "regex.Match[str]"]]
-) -> Iterator[tuple[int, TaggedWord]]:
-    """Each sentence, and each tag, comes with the index of its text."""
-    questions = []
-    origins = []
-    for index, sentence in sentences:
-        for span, meanings in content_words(wordnet, sentence.group()):
-            questions.append(WsdQuestion(sentence.group(), span, meanings, wordnet))
-            origins.append((index, sentence.start()))
-    if not questions:
-        return
-    scores = add_prior(questions, reader.evidence(questions, reader.contexts(questions), ONE_PASS_WEIGHTS))
-    for question, its_scores, (index, offset) in zip(questions, scores, origins, strict=True):
-        yield index, _likeliest(question, its_scores, offset)
+def _batches(texts: Iterable[str | Doc]) -> Iterator[list[str | Doc]]:
+    batch: list[str | Doc] = []
+    characters = 0
+    for text in texts:
+        if not isinstance(text, str) and not hasattr(text, "vocab"):
+            raise ValueError(f"a text is {text!r:.60}; give strings or spaCy Docs")
+        batch.append(text)
+        characters += 1 + len(text if isinstance(text, str) else text.text)
+        if characters >= CHARACTERS_A_BATCH:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
 
 
-def _likeliest(question: WsdQuestion, scores: list[float], offset: int) -> TaggedWord:
-    confidence, best = torch.tensor(scores).softmax(0).max(0)
-    meaning = question.meanings[int(best)]
-    assert meaning.key is not None
-    _, pos = lemma_and_pos(meaning.key)
-    start, end = question.span
-    span = (offset + start, offset + end)
-    return TaggedWord(question.text[start:end], span, meaning.lemma, pos, meaning.key, meaning.gloss, float(confidence))
-
-
-def content_words(wordnet: WordNet, sentence: str) -> Iterator[tuple[Span, list[Meaning]]]:
-    """Yield the span and the meanings of each word that WordNet has, but for function words. A longer phrase wins."""
-    words = list(WORD.finditer(sentence))
-    taken = 0
-    for number, first in enumerate(words):
-        is_function_word = first.group().lower() in FUNCTION_WORDS or len(first.group()) == 1
-        if first.start() < taken or is_function_word:
-            continue
-        for last in reversed(words[number : number + LONGEST_PHRASE]):
-            phrase = sentence[first.start() : last.end()]
-            meanings = wordnet.look_up(phrase)
-            if meanings and (last is first or _is_set_phrase(last.group(), meanings)):
-                taken = last.end()
-                yield (first.start(), taken), meanings
-                break
-
-
-def _is_set_phrase(last_word: str, meanings: Sequence[Meaning]) -> bool:
-    """A compound noun is one. A rare phrase, or one like "go to", is more often words that happen to meet."""
-    if last_word.lower() in PREPOSITIONS:
-        return False
-    return any(meaning.count or lemma_and_pos(meaning.key or "")[1] == "noun" for meaning in meanings)
+def _probabilities(sentence: Sentence, word: ContentWord, scores: Sequence[float]) -> list[float]:
+    if word.first == word.last:
+        pos = POS_OF_TAG.get(sentence.tokens[word.first].pos_)
+        scores = [score + POS_BONUS * (one.pos == pos) for score, one in zip(scores, word.meanings, strict=True)]
+    return softmax(scores).tolist()

@@ -11,7 +11,7 @@ import sys
 import unicodedata
 import zipfile
 from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +45,7 @@ SEPARATOR = re.compile(r"[\s_\-‐‑]+")
 TAKES_ES = re.compile(r"(s|x|z|ch|sh|o)$")
 DOUBLES_ITS_END = re.compile(r"[^aeiou]*(qu)?[aeiou][^aeiouwxy]")  # one short syllable: "hop" gives "hopping"
 LONGEST_PHRASE = 9  # words, in WordNet 3.0
+PERSON = 18  # the lexicographer file noun.person
 
 Entry = tuple[str, str]  # a lemma or a form, and its part of speech
 
@@ -67,22 +68,37 @@ class Meaning:
     number: int | None = None
     count: int | None = None
 
+    @property
+    def pos(self) -> str | None:
+        """Its part of speech, if it is from WordNet."""
+        return self.key and lemma_and_pos(self.key)[1]
+
 
 class Synset(NamedTuple):
-    """A set of synonyms. Each pointer is a symbol, such as "@" for a hypernym, and what `WordNet.synset` takes."""
+    """A set of synonyms. Each pointer is a symbol, such as "@" for a hypernym, and what `WordNet.synset` takes.
+
+    `category` is the number of its lexicographer file, such as `PERSON`.
+    """
 
     words: list[str]
     definition: str
     examples: list[str]
     pointers: list[tuple[str, str, int]]
+    category: int
+
+    @property
+    def is_a_person(self) -> bool:
+        """Whether it is one particular person, such as Lewis Carroll."""
+        return self.category == PERSON and any(symbol == "@i" for symbol, _, _ in self.pointers)
 
 
 class Morphology:
     """Finds lemmas among `entries`. `irregular` has the lemmas of each irregular form."""
 
-    def __init__(self, entries: Container[Entry], irregular: Mapping[Entry, list[str]]) -> None:
+    def __init__(self, entries: Collection[Entry], irregular: Mapping[Entry, list[str]]) -> None:
         self._entries = entries
         self._irregular = irregular
+        self._forms = functools.lru_cache(maxsize=50_000)(self._all_base_forms)
 
     def lemmas(self, text: str, pos: str) -> list[str]:
         """Return the lemmas that `text` is a form of, as WordNet spells them: "turned down" gives "turn_down"."""
@@ -93,7 +109,19 @@ class Morphology:
         candidates = [form, *self._base_forms(form, pos)]
         if len(words) > 1:
             candidates += self._phrases(words, pos)
-        return self._known(candidates, pos) or self._known(_respelled(candidates), pos)
+        return self._known(candidates, pos) or self._known(_respelled(form, candidates), pos)
+
+    def may_open_phrase(self, first: str, second: str) -> bool:
+        """Return whether a lemma starts with forms of these two words. It is far quicker than `lemmas`."""
+        return not self._openings.isdisjoint(itertools.product(self._forms(first), self._forms(second)))
+
+    @functools.cached_property
+    def _openings(self) -> set[tuple[str, ...]]:
+        return {tuple(SEPARATOR.split(lemma)[:2]) for lemma, _ in self._entries if not lemma.isalpha()}
+
+    def _all_base_forms(self, word: str) -> set[str]:
+        form = _as_wordnet_spells(word)
+        return {form}.union(*(self._base_forms(form, pos) for pos in PARTS_OF_SPEECH))
 
     def _known(self, candidates: list[str], pos: str) -> list[str]:
         return [lemma for lemma in dict.fromkeys(candidates) if (lemma, pos) in self._entries]
@@ -144,13 +172,13 @@ def _could_take(stem: str, ending: str, replacement: str) -> bool:
 
 def _as_wordnet_spells(text: str) -> str:
     """In lower case and without accents, with "_" for a space."""
-    decomposed = unicodedata.normalize("NFKD", text.lower().replace("’", "'"))
+    decomposed = unicodedata.normalize("NFKD", text.lower().replace("’", "'").replace("\N{SOFT HYPHEN}", ""))
     return "_".join("".join(letter for letter in decomposed if not unicodedata.combining(letter)).split())
 
 
-def _respelled(forms: list[str]) -> list[str]:
-    """Without hyphens, and without full stops: "rail-road" and "Oct."."""
-    return [form.replace(mark, "") for form in forms for mark in "-."]
+def _respelled(form: str, candidates: list[str]) -> list[str]:
+    """Without hyphens, and without full stops: "rail-road" and "Oct.". Words with a space between stay apart."""
+    return [] if "_" in form else [candidate.replace(mark, "") for candidate in candidates for mark in "-."]
 
 
 class WordNet:
@@ -162,7 +190,7 @@ class WordNet:
         if b"WordNet 3.0" not in licence_header:
             raise ValueError(f"{folder} is not WordNet 3.0, whose sense keys the evaluations use; install that release")
         self._index_lines = _read_sense_index(folder)
-        self._morphology = Morphology(self._index_lines.keys(), _read_irregular_forms(folder))
+        self.morphology = Morphology(self._index_lines.keys(), _read_irregular_forms(folder))
 
     def meanings(self, lemma: str, pos: str) -> list[Meaning]:
         """Return the meanings of `lemma` in WordNet's order. It is in lower case, with "_" for a space."""
@@ -179,7 +207,7 @@ class WordNet:
         parts_of_speech = PARTS_OF_SPEECH if pos is None else [_part_of_speech(pos)]
         meanings = []
         for part_of_speech in parts_of_speech:
-            for lemma in self._morphology.lemmas(word, part_of_speech):
+            for lemma in self.morphology.lemmas(word, part_of_speech):
                 meanings += self.meanings(lemma, part_of_speech)
         return meanings
 
@@ -188,6 +216,11 @@ class WordNet:
         lemma, pos = lemma_and_pos(key)
         (line,) = [line for line in self._index_lines[lemma, pos] if line.startswith(f"{key} ")]
         return self.synset(pos, int(line.split()[1]))
+
+    def is_capitalised(self, meaning: Meaning) -> bool:
+        """Return whether the word is written with a capital where it has this meaning, as the country "Turkey" is."""
+        words = self.synset_of(meaning.key or "").words
+        return any(word.lower() == meaning.lemma and not word.islower() for word in words)
 
     def synset(self, pos: str, offset: int) -> Synset:
         """Return the synset whose line starts at the byte `offset`."""
@@ -218,7 +251,7 @@ def _parse_synset(line: str) -> Synset:
         symbol, offset, pos = fields[start : start + 3]
         pointers.append((symbol, POS_ALIASES[pos], int(offset)))
     definition = START_OF_EXAMPLES.split(gloss)[0].strip(" ;\r")
-    return Synset(words, definition, EXAMPLE.findall(gloss), pointers)
+    return Synset(words, definition, EXAMPLE.findall(gloss), pointers, int(fields[1]))
 
 
 def _read_sense_index(folder: WordNetFolder) -> dict[tuple[str, str], list[str]]:

@@ -61,7 +61,7 @@ ACROS = Program(
         "convert": Command("checkpoints:convert", "make one of our checkpoints from one of the paper's authors'"),
         "meanings": Command("meanings:main", "find a word's meanings in a corpus, name them and count them"),
         "senses": Command("words:senses", "show a word's senses in one or more sentences"),
-        "wsd": Command("words:wsd", "say which meaning a word has in a sentence, or tag every word of a file"),
+        "wsd": Command("wsd:wsd", "say which meaning a word has in a sentence, or tag every word of a file"),
         "steer": Command("words:steer", "edit a word's senses, and show which next words rise and fall"),
         "eval": Command("evaluate:evaluate", "run one of the paper's evaluations, beside its controls"),
         "compare": Command("evaluate:compare", "test the difference between two results"),

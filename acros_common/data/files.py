@@ -187,6 +187,7 @@ _BY_START = {
     r"(<[?!][^>]*>\s*)*<tmx\b": Format.TMX,
     r'(\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*\[?\s*"(\\.|[^"\\\n])*"\s*[,\]]\s*([\[\]"\n]|$)': Format.JSON,
 }
+CONLLU_START = r"(#.*\n)*1(-\d+)?(\t[^\t\n]+){9}\n"
 _MARKUP_BY_START = {
     r"\{\\rtf": "RTF",
     r"(?i)(<!--.*?-->\s*)*<(!doctype html|html|head|body|div|p|table|h[1-6]|meta)[\s>]": "HTML",
@@ -194,7 +195,7 @@ _MARKUP_BY_START = {
     r"\d:\d\d:\d\d\.\d+,\d:\d\d:\d\d\.\d+\n|\{\d+\}\{\d+\}": "subtitles other than SRT, WebVTT or SubStation",
     r'(#.*\n|\n)*msgid "': "a gettext catalogue",
     r"(%.*\n|\n)*\\documentclass": "LaTeX",
-    r"(#.*\n)*1(-\d+)?(\t[^\t\n]+){9}\n": "CoNLL-U",
+    CONLLU_START: "CoNLL-U",
 }
 _MARKUP_EXTENSIONS = (".htm", ".html", ".rtf", ".sgm", ".sgml", ".xhtml", ".xlf", ".xliff", ".xml")
 

@@ -33,7 +33,7 @@ from acros.evaluation import (
     wordsim,
     xlsum,
 )
-from acros.wsd.disambiguation import METHODS
+from acros.wsd.methods import METHODS
 from langfir import analysis
 from langfir.methods.table import STEERING_METHODS
 from langfir.sae import LayerSAEs
@@ -176,7 +176,7 @@ def edit_a_word(place):
     acros.read_as(model, TOKENIZER, "bank", "the edge of a river").save_pretrained(place.folder)
     with acros.WordEdit.from_pretrained(place.folder).apply(model):
         hooked = model(**inputs).logits
-    return hooked, acros.read_as(model, TOKENIZER, "the", "a river").merge(model)(**inputs).logits
+    return hooked, acros.read_as(model, TOKENIZER, "the", "a river").merge(model, longer_words=True)(**inputs).logits
 
 
 def evaluation(module, read, **options):
