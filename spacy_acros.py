@@ -49,7 +49,8 @@ def _sense_of(token: Token) -> TaggedWord | None:
     stored = token.doc.user_data.get((STORED, token.idx))
     if stored is None:
         return None
-    return TaggedWord(**{**stored, "runners_up": tuple(RunnerUp(**one) for one in stored["runners_up"])})
+    spans = {name: stored[name] and tuple(stored[name]) for name in ("span", "particle")}  # Saving makes them lists.
+    return TaggedWord(**{**stored, **spans, "runners_up": tuple(RunnerUp(**one) for one in stored["runners_up"])})
 
 
 @Language.factory(

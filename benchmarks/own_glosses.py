@@ -1,8 +1,8 @@
 """The method `gloss-fit`, which ranks a user's own glosses: fit its weights, and measure it.
 
-fit SEMCOR: print the weights that acros/wsd/likelihood.py holds.
-calibration ALL: the same kind of questions, from a test set.
-languages: own_glosses.tsv, whose cases are model-written, beside a sentence encoder.
+fit SEMCOR: print the weights, from SemCor and from the validation cases of own_glosses.tsv, which are model-written.
+calibration ALL: the same kind of questions as SemCor's, from a test set.
+languages: the test cases of own_glosses.tsv, beside a sentence encoder.
 
 A dictionary's entries are coarser than WordNet's, so a question's wrong glosses are from other categories of WordNet.
 """
@@ -20,17 +20,20 @@ from torch import Tensor
 
 import acros
 from acros.evaluation.raganato import read_instances
-from acros.wsd.disambiguation import own_meanings
-from acros.wsd.likelihood import FIT_WEIGHTS, NONE_SCORE, GlossLikelihoods
+from acros.wsd.disambiguation import locate, own_meanings
+from acros.wsd.likelihood import FIT_WEIGHTS, GlossLikelihoods, fit_logits
 from acros.wsd.question import WsdQuestion
 
 CASES = Path(__file__).with_suffix(".tsv")
 GLOSS_COLUMNS = ("right", "wrong", "also_wrong")
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+MULTILINGUAL_MODEL = "ibm-granite/granite-4.0-350m"
 ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LONGEST_SENTENCE = 140  # characters, to save time
 
 # A word has five glosses: the right one, two of its others, and two of other words. These lists of them are offered.
 OFFERS = [[0, 1, 2]] * 4 + [[0, 1], [0, 2]] * 2 + [[0, 1, 2, 3], [0, 2, 4], [1, 2], [3, 4]]
+NONE = 5
 
 
 def sample_questions(path: str, count: int) -> list[WsdQuestion]:
@@ -54,21 +57,46 @@ def sample_questions(path: str, count: int) -> list[WsdQuestion]:
     return list(questions.values())
 
 
-def offered(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the logits of every offer from `scores` (words, 5), with "none of these" last, and the right answers."""
-    is_offered = torch.tensor([[place in offer for place in range(5)] + [True] for offer in OFFERS])
-    logits = torch.nn.functional.pad(scores, (0, 1))[:, None].masked_fill(~is_offered, -torch.inf)
-    return logits.flatten(0, 1), torch.where(is_offered[:, 0], 0, 5).repeat(len(scores))
+def read_cases(split: str) -> list[dict[str, str]]:
+    """Return the model-written cases of one split."""
+    with CASES.open(encoding="utf-8") as file:
+        return [case for case in csv.DictReader(file, delimiter="\t") if case["split"] == split]
 
 
-def fit(features: Tensor) -> Tensor:
-    """Return the weights of `features` (words, 5, 4), and then the score of "none of these"."""
-    weights = torch.zeros(features.shape[-1] + 1, requires_grad=True)
+def validation_questions() -> list[WsdQuestion]:
+    """Return the validation cases, each with five glosses."""
+    cases = read_cases("validation")
+    questions = []
+    for number, case in enumerate(cases):
+        strangers = [cases[number - 43]["right"], cases[number - 29]["wrong"]]
+        meanings = own_meanings(case["word"], [*(case[column] for column in GLOSS_COLUMNS), *strangers])
+        questions.append(WsdQuestion(case["text"], locate(case["text"], case["word"]).span, meanings))
+    return questions
+
+
+def features_of(model_name: str, questions: list[WsdQuestion]) -> Tensor:
+    """Return the features of every gloss: (words, 5, 3)."""
+    return torch.stack(GlossLikelihoods(*acros.load_model(model_name), questions, progress=True).fit_features()).float()
+
+
+def offered(features: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the logits of every offer for every word, (offers × words, 6), and the right answers."""
+    logits = torch.full((len(OFFERS), len(features), NONE + 1), -torch.inf)
+    logits[..., NONE] = 0
+    for number, offer in enumerate(OFFERS):
+        logits[number, :, offer] = fit_logits(features[:, offer], weights)
+    answers = torch.tensor([0 if 0 in offer else NONE for offer in OFFERS])
+    return logits.flatten(0, 1), answers.repeat_interleave(len(features))
+
+
+def fit(samples: list[Tensor]) -> Tensor:
+    """Return the weights that are best for all `samples` of features, each of which counts equally."""
+    weights = torch.zeros(len(FIT_WEIGHTS), requires_grad=True)
     optimizer = torch.optim.LBFGS([weights], max_iter=200, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        value = torch.nn.functional.cross_entropy(*offered(features @ weights[:-1] - weights[-1]))
+        value = sum(torch.nn.functional.cross_entropy(*offered(features, weights)) for features in samples)
         value.backward()
         return value
 
@@ -78,24 +106,23 @@ def fit(features: Tensor) -> Tensor:
 
 def report(features: Tensor, weights: Tensor) -> None:
     """Print the accuracy and the calibration error over all offers, and how often "none of these" wins."""
-    logits, answers = offered(features @ weights[:-1] - weights[-1])
+    logits, answers = offered(features, weights)
     confidences, chosen = logits.softmax(-1).max(-1)
     error = calibration_error(confidences.tolist(), (chosen == answers).tolist())
     print(f"{len(features)} words, {len(answers):,} offers: {(chosen == answers).float().mean():.1%}, ECE {error:.3f}")
-    says_none = (chosen == 5).view(len(features), -1).float().mean(0)
-    print(f"none of these: {says_none[0]:.0%} with the right gloss, {says_none[-2]:.0%} with the word's other glosses,")
-    print(f"{says_none[-1]:.0%} with other words' glosses")
+    with_right, *_, with_others, with_strangers = (chosen == NONE).view(len(OFFERS), -1).float().mean(1)
+    print(f"none of these: {with_right:.0%} with the right gloss, {with_others:.0%} with the word's other glosses,")
+    print(f"{with_strangers:.0%} with other words' glosses")
 
 
-def languages(model_name: str, split: str) -> None:
+def languages() -> None:
     """Print how many of the cases each system gets right, by language."""
     from sentence_transformers import SentenceTransformer
 
-    with CASES.open(encoding="utf-8") as file:
-        cases = [case for case in csv.DictReader(file, delimiter="\t") if case["split"] == split]
+    cases = read_cases("test")
     texts, words = [case["text"] for case in cases], [case["word"] for case in cases]
     glosses = [[case[column] for column in GLOSS_COLUMNS] for case in cases]
-    model, tokenizer = acros.load_model(model_name)
+    model, tokenizer = acros.load_model(MULTILINGUAL_MODEL)
     rankings = acros.disambiguate(model, tokenizer, texts, words, glosses)
     controls = acros.disambiguate(model, tokenizer, texts, words, glosses, "context")
     encoder = SentenceTransformer(ENCODER)
@@ -117,18 +144,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("task", choices=["fit", "calibration", "languages"])
     parser.add_argument("data", nargs="?", help="In Raganato et al.'s format.")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--words", type=int, default=200)
-    parser.add_argument("--split", default="test", choices=["validation", "test"])
     flags = parser.parse_args()
     if flags.task == "languages":
-        return languages(flags.model, flags.split)
+        languages()
+        return
 
-    questions = sample_questions(flags.data, flags.words)
-    features = torch.tensor(GlossLikelihoods(*acros.load_model(flags.model), questions, progress=True).fit_features())
-    weights = fit(features) if flags.task == "fit" else torch.tensor([*FIT_WEIGHTS, NONE_SCORE])
-    print("weights:", [round(weight, 2) for weight in weights.tolist()])
-    return report(features, weights)
+    samples = [features_of(MODEL, sample_questions(flags.data, flags.words))]
+    weights = torch.tensor(FIT_WEIGHTS)
+    if flags.task == "fit":
+        samples.append(features_of(MULTILINGUAL_MODEL, validation_questions()))
+        weights = fit(samples)
+        print("weights:", [round(weight, 2) for weight in weights.tolist()])
+    for features in samples:
+        report(features, weights)
 
 
 if __name__ == "__main__":

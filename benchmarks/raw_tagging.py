@@ -4,6 +4,7 @@ An instance is answered by the tag that overlaps it most, so a wrong word, phras
 """
 
 import argparse
+import itertools
 import time
 from pathlib import Path
 
@@ -36,7 +37,7 @@ def raw_texts(data_file: Path) -> tuple[list[str], list[dict[str, tuple[int, int
 
 def figures(tags: list, spans: list, gold: dict[str, frozenset[str]]) -> str:
     """Return F1, precision, recall and the calibration error of `tags`, as a line."""
-    confidences, is_right = [], []
+    confidences, is_right, is_same_word = [], [], []
     for words, its_spans in zip(tags, spans, strict=True):
         for name, (start, end) in its_spans.items():
             overlaps = [min(end, word.span[1]) - max(start, word.span[0]) for word in words]
@@ -44,10 +45,13 @@ def figures(tags: list, spans: list, gold: dict[str, frozenset[str]]) -> str:
                 word = words[overlaps.index(max(overlaps))]
                 confidences.append(word.confidence)
                 is_right.append(word.key in gold[name])
+                is_same_word.append(word.span == (start, end))
     right, answered, total = sum(is_right), len(is_right), sum(map(len, spans))
+    of_same_words = (list(itertools.compress(values, is_same_word)) for values in (confidences, is_right))
     return (
         f"F1 {200 * right / (answered + total):.1f}, precision {100 * right / answered:.1f}, "
-        f"recall {100 * right / total:.1f}, ECE {calibration_error(confidences, is_right):.3f}, {total:,} instances"
+        f"recall {100 * right / total:.1f}, ECE {calibration_error(confidences, is_right):.3f}, "
+        f"where the tag is of the same words {calibration_error(*of_same_words):.3f}; {total:,} instances"
     )
 
 
@@ -81,7 +85,11 @@ def main() -> None:
         tags = acros.tag_senses(model, tokenizer, texts, method=method)
         seconds = time.perf_counter() - start
         print(f"{method}: {figures(tags, spans, gold)}; {seconds:.0f} s", flush=True)
-    print("a bare forward pass: {:.0f} s without the head, {:.0f} s with it".format(*forward_seconds(model, tokenizer, texts)))
+    print(
+        "a bare forward pass: {:.0f} s without the head, {:.0f} s with it".format(
+            *forward_seconds(model, tokenizer, texts)
+        )
+    )
 
 
 if __name__ == "__main__":

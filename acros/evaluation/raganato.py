@@ -1,5 +1,7 @@
 """All-words word sense disambiguation, in the format of Raganato et al. (2017)."""
 
+import copy
+import itertools
 import os
 import re
 import statistics
@@ -127,8 +129,10 @@ def _one_file(folder: Path, pattern: str) -> Path:
 
 
 def _sentences(data_file: Path) -> Iterator[tuple[Element, list[Span], Placed]]:
-    for text in read_elements(data_file, "text"):
-        sentences = text.findall("sentence")
+    """A sentence's id, such as "d000.s001", starts with its text's."""
+    elements = map(copy.deepcopy, read_elements(data_file, "sentence"))  # The reader clears its own.
+    for _, text in itertools.groupby(elements, lambda sentence: sentence.get("id", "").rpartition(".")[0]):
+        sentences = list(text)
         written = [detokenize(sentence) for sentence in sentences]
         placed = in_passages([sentence for sentence, _ in written])
         yield from zip(sentences, (spans for _, spans in written), placed, strict=True)

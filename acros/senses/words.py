@@ -5,7 +5,7 @@ Only the last part is about English: which tokens are its words, and which words
 
 import functools
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -199,15 +199,26 @@ def word_tokens(tokenizer: PreTrainedTokenizerBase, word: str, space: str = " ")
 
 def tokens_after(tokenizer: PreTrainedTokenizerBase, after: str, word: str) -> list[int]:
     """Return the token ids of `word` as it stands `after` a space or a mark, without a token that is only that."""
-    lead_in = LEAD_IN + after
-    encoding = tokenizer(lead_in + word, add_special_tokens=False, return_offsets_mapping=True)
-    tokens = zip(encoding["input_ids"], encoding["offset_mapping"], strict=True)
-    return [token for token, (_, end) in tokens if end > len(lead_in)]
+    (tokens,) = _tokens_after(tokenizer, [(after, word)])
+    return tokens
+
+
+def _tokens_after(tokenizer: PreTrainedTokenizerBase, pairs: Sequence[tuple[str, str]]) -> Iterator[list[int]]:
+    texts = [LEAD_IN + after + word for after, word in pairs]
+    encoding = tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True)
+    for (after, _), ids, offsets in zip(pairs, encoding["input_ids"], encoding["offset_mapping"], strict=True):
+        yield [token for token, (_, end) in zip(ids, offsets, strict=True) if end > len(LEAD_IN + after)]
 
 
 def usual_tokens(tokenizer: PreTrainedTokenizerBase, word: str) -> list[int]:
     """Return the token ids of `word` inside a sentence: after a space, unless its script has none."""
-    return tokens_after(tokenizer, "\n" if UNSPACED.match(word) else " ", word)
+    return usual_tokens_of_each(tokenizer, [word])[0]
+
+
+def usual_tokens_of_each(tokenizer: PreTrainedTokenizerBase, words: Sequence[str]) -> list[list[int]]:
+    """Return `usual_tokens` for each of `words`, from one call of the tokenizer."""
+    pairs = [("\n" if UNSPACED.match(word) else " ", word) for word in words]
+    return list(_tokens_after(tokenizer, pairs)) if pairs else []
 
 
 def whole_words(tokenizer: PreTrainedTokenizerBase) -> dict[int, str]:

@@ -157,6 +157,8 @@ class _Finder:
 
     def _fits(self, first: int, last: int, meaning: Meaning) -> bool:
         """Whether the words' own parts of speech allow the phrase's: "to set point" has no set point."""
+        if not self.words[last][0].isalnum():
+            return False
         if not self.is_tagged or self.lower[first + 1] in JOINERS:
             return True
         if meaning.pos == "verb":

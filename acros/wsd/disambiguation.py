@@ -180,9 +180,7 @@ def _checked_spans(text: str, given: Any) -> list[Span]:
     for span in spans:
         is_pair = isinstance(span, Sequence) and len(span) == 2 and all(isinstance(at, Integral) for at in span)
         if not is_pair or not 0 <= span[0] < span[1] <= len(text):
-            raise ValueError(
-                f"{span!r} is no span of {text[:80]!r}; give (start, end), within its {len(text)} characters"
-            )
+            raise ValueError(f"{span!r} is no span of {text[:80]!r}; give (start, end), from 0 to {len(text)}")
     return sorted((int(start), int(end)) for start, end in spans)
 
 

@@ -7,10 +7,11 @@ Shapes: n questions or meanings, T tokens of a text, N any tokens, D the width o
 """
 
 import functools
+import itertools
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -23,7 +24,7 @@ from acros.senses.last_states import Prose, WordUse, follow_up_states, read_pros
 from acros.senses.passages import content_spans
 from acros.senses.sense_reader import SenseReader
 from acros.senses.shares import Dictionary
-from acros.senses.words import stems_of, tokenize_span, tokenize_spans, usual_tokens
+from acros.senses.words import stems_of, tokenize_span, tokenize_spans, usual_tokens, usual_tokens_of_each
 from acros.wsd.question import GlossScores, WsdQuestion
 from acros.wsd.wordnet import Meaning, Synset, WordNet
 from acros_common.samples import sample_path
@@ -89,13 +90,15 @@ class GlossVectors:
     ) -> None:
         self._wordnet = wordnet
         self._rescale = rescale
-        self._entry_of = _bag_entries(wordnet, tokenizer, len(tokenizer))
+        self._entries = _Entries(wordnet, tokenizer)
         self._token_vectors = token_vectors
         self._known: dict[Meaning, Tensor] = {}
 
         common: Bag = defaultdict(float)
-        for word, count in _gloss_counts(wordnet)[0].most_common(COMMON_WORDS):
-            token, weight, _ = self._entry_of(word)
+        counts = dict(_gloss_counts(wordnet)[0].most_common(COMMON_WORDS))
+        self._entries.add(counts)
+        for word, count in counts.items():
+            token, weight, _ = self._entries[word]
             common[token] += count * weight
         self._centre = self._sums([common], centre=0.0)[0] / sum(common.values())
 
@@ -111,20 +114,19 @@ class GlossVectors:
         return torch.stack([self._known[meaning] for meaning in meanings])
 
     def _compute(self, meanings: Sequence[Meaning]) -> Tensor:
-        bags = []
-        counts = []
-        for meaning in meanings:
-            texts = descriptions(self._wordnet, meaning)
-            bags += [self._bag(text, meaning.lemma) for text in texts]
-            counts.append(len(texts))
+        described = [[WORD.findall(text) for text in descriptions(self._wordnet, meaning)] for meaning in meanings]
+        self._entries.add(itertools.chain.from_iterable(words for texts in described for words in texts))
+        both = zip(meanings, described, strict=True)
+        bags = [self._bag(words, meaning.lemma) for meaning, texts in both for words in texts]
+        counts = [len(texts) for texts in described]
         directions = F.normalize(self._sums(bags, self._centre), dim=-1)
         return self._rescale(torch.stack([parts.sum(0) for parts in directions.split(counts)]))
 
-    def _bag(self, text: str, lemma: str) -> Bag:
+    def _bag(self, words: Sequence[str], lemma: str) -> Bag:
         """The word itself is left out, since it would speak for all of its meanings."""
         is_other_word = stems_of(lemma.lower()).isdisjoint
         bag: Bag = defaultdict(float)
-        for token, weight, stems in map(self._entry_of, WORD.findall(text)):
+        for token, weight, stems in map(self._entries.__getitem__, words):
             if is_other_word(stems):
                 bag[token] += weight
         return bag
@@ -162,20 +164,19 @@ def _linked(wordnet: WordNet, synset: Synset, relation: str) -> list[Synset]:
     return [wordnet.synset(pos, offset) for _, pos, offset in pointers]
 
 
-@functools.lru_cache(maxsize=2)
-def _bag_entries(
-    wordnet: WordNet | None, tokenizer: PreTrainedTokenizerBase, size: int
-) -> Callable[[str], tuple[int, float, frozenset[str]]]:
-    """Return what gives a word's token, its weight and its stems. `size`, the tokenizer's, only keys the cache."""
-    glosses_with, num_glosses = _gloss_counts(wordnet)
+class _Entries(dict[str, tuple[int, float, frozenset[str]]]):
+    """Each word's first token, its weight in a bag, and its stems. A word of more tokens counts for less."""
 
-    @functools.lru_cache(maxsize=200_000)
-    def entry_of(word: str) -> tuple[int, float, frozenset[str]]:
-        tokens = usual_tokens(tokenizer, word)  # A word counts by its first token, and for less if it has more.
-        rarity = math.log((1 + num_glosses) / (1 + glosses_with[word.lower()]))
-        return tokens[0], rarity / len(tokens), stems_of(word.lower())
+    def __init__(self, wordnet: WordNet | None, tokenizer: PreTrainedTokenizerBase) -> None:
+        self._tokenizer = tokenizer
+        self._glosses_with, self._num_glosses = _gloss_counts(wordnet)
 
-    return entry_of
+    def add(self, words: Iterable[str]) -> None:
+        """Enter those of `words` that are new. The tokenizer is several times faster on many at once."""
+        new = list(set(words).difference(self))
+        for word, tokens in zip(new, usual_tokens_of_each(self._tokenizer, new), strict=True):
+            rarity = math.log((1 + self._num_glosses) / (1 + self._glosses_with[word.lower()]))
+            self[word] = tokens[0], rarity / len(tokens), stems_of(word.lower())
 
 
 @functools.lru_cache(maxsize=2)

@@ -1,11 +1,10 @@
 """How likely the backbone finds each gloss as a word's definition, with and without the word's context.
 
-Shapes: N nodes of a prefix tree.
+Shapes: N nodes of a prefix tree, K glosses of a word.
 """
 
 import functools
 import math
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,9 +20,8 @@ from acros.wsd.wordnet import Meaning
 from acros_common.models.losses import token_losses
 from backbone_acros import Head
 
-# The weights of `fit_features`, and the score of "none of these". benchmarks/own_glosses.py fits them on SemCor.
-FIT_WEIGHTS = (1.0, 0.5, 0.0, 1.0)
-NONE_SCORE = 0.0
+# For `fit_logits`. benchmarks/own_glosses.py fits them.
+FIT_WEIGHTS = (0.66, 0.31, 3.92, 0.82, 0.57, 1.67, 0.22)
 FIT_REACH = 200  # characters on each side of the word
 NO_WORD = "it"
 
@@ -47,6 +45,16 @@ def gloss_prompt(meaning: Meaning, context: str | None) -> str:
     """
     question = f'In this sentence, the word "{meaning.lemma}" means:'
     return question if context is None else f"Sentence: {context}\n{question}"
+
+
+def fit_logits(features: Tensor, weights: Tensor) -> Tensor:
+    """Return each gloss's logit (...,K), against 0 for "none of these", from its `fit_features` (...,K,3).
+
+    Three `weights` choose among the glosses. The others, with a bias, say whether the chosen one fits at all.
+    """
+    among_glosses = (features @ weights[:3]).log_softmax(-1)
+    expected = (among_glosses.exp()[..., None] * features).sum(-2, keepdim=True)
+    return among_glosses + expected @ weights[3:6] + weights[6]
 
 
 class GlossLikelihoods:
@@ -91,33 +99,33 @@ class GlossLikelihoods:
         """Return that evidence, weighted, plus WordNet's prior."""
         return add_prior(self.questions, self.evidence(), EVIDENCE_WEIGHT)
 
-    def fit_features(self) -> list[list[tuple[float, ...]]]:
-        """Return four signs that a gloss fits, for each meaning of each question.
+    def fit_features(self) -> list[Tensor]:
+        """Return three signs that a gloss fits, (K,3), for each question.
 
-        They are how far the text raises the gloss's log-probability; how far the word alone does; that log-probability
-        with neither; and how far the gloss raises the text's. The first three grow as the root of the gloss's length.
+        They are how far the text raises the gloss's log-probability, and how far the word alone does, both over the
+        root of the gloss's length; and how far the gloss raises the text's, for each of its tokens.
         """
-        texts = [self._quoted(question, FIT_REACH) for question in self.questions]
-        asked = list(zip(self.questions, texts, strict=True))
+        asked = [(question, self._quoted(question, FIT_REACH)) for question in self.questions]
         in_context = self._likelihoods([_prompt_glosses(*both) for both in asked], "Glosses in context")
         neither = self._likelihoods([_wordless_glosses(question) for question in self.questions], "Glosses unprompted")
         examples = self._likelihoods([_prompt_examples(*both) for both in asked], "Texts after glosses")
 
         features = []
         for *glosses, (plain, *explained) in zip(in_context, self.out_of_context, neither, examples, strict=True):
-            its_features = []
-            for (given, length), (by_word, _), (alone, _), (text, _) in zip(*glosses, explained, strict=True):
-                of_gloss = (value / math.sqrt(length) for value in (given - by_word, by_word - alone, alone))
-                its_features.append((*of_gloss, math.asinh(text - plain.log_probability)))
-            features.append(its_features)
+            rows = []
+            for (given, length), (by_word, _), (alone, _), (text, tokens) in zip(*glosses, explained, strict=True):
+                root = math.sqrt(length)
+                rows.append([(given - by_word) / root, (by_word - alone) / root, (text - plain[0]) / tokens])
+            features.append(torch.tensor(rows, dtype=torch.float64))
         return features
 
     def fit(self) -> GlossScores:
-        """Return each gloss's logit, against 0 for "none of these"."""
-        return [
-            [sum(map(operator.mul, FIT_WEIGHTS, features)) - NONE_SCORE for features in its_features]
-            for its_features in self.fit_features()
-        ]
+        """Return `fit_logits` for each question."""
+        scores = []
+        for features in self.fit_features():
+            order = features[:, 0].argsort()  # The candidates' order must not even change the rounding.
+            scores.append(fit_logits(features[order], features.new_tensor(FIT_WEIGHTS))[order.argsort()].tolist())
+        return scores
 
     def per_token(self) -> GlossScores:
         """Return the length-normalised likelihood that is the control of section 4.1."""

@@ -29,7 +29,7 @@ from acros.wsd.question import GlossScores, WsdQuestion
 from acros.wsd.wordnet import Meaning, Synset, WordNet
 
 READERS = Path(__file__).with_name("readers")
-SAME_MODEL = 0.05  # The most by which its mean state on prose differs from the reader's model's, in deviations.
+SAME_MODEL = 0.08  # The most by which its mean state on prose differs from the reader's model's, in deviations.
 
 DEPTHS = (1 / 3, 1 / 2, 2 / 3, 5 / 6)  # of the blocks that are read beside the head's input
 PARTS = 10

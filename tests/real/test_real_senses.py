@@ -1,5 +1,7 @@
 """The evaluators against published values, and the senses of a real backbone."""
 
+import functools
+
 import pytest
 import torch
 
@@ -7,6 +9,7 @@ import acros
 from acros.evaluation import coinco, raganato, wordsim
 from acros.samples import sample_path
 from acros.trainer import InductionArguments, InductionTrainer
+from acros.wsd import parsing
 from acros.wsd.wordnet import load_wordnet
 
 pytestmark = pytest.mark.real
@@ -130,16 +133,49 @@ def test_a_word_edit_changes_what_follows_the_word_and_not_a_longer_one(dictiona
     assert rise[river] > rise[loan] + 2
 
 
-def test_one_pass_beats_first_sense_and_tags_raw_text(model, public_data, real_wordnet):
+def test_the_supervised_reader_beats_one_pass_which_beats_first_sense(model, public_data, real_wordnet):
     instances = raganato.read_instances(public_data / "wsd/Evaluation_Datasets/semeval2007")
-    metrics = raganato.evaluate(model, model.tokenizer, instances, ["first-sense", "one-pass"]).metrics
+    metrics = raganato.evaluate(model, model.tokenizer, instances, ["first-sense", "one-pass", "supervised"]).metrics
+    assert metrics["supervised"]["f1"] > metrics["one-pass"]["f1"] + 3
     assert metrics["one-pass"]["f1"] > metrics["first-sense"]["f1"] + 3
+
+
+@pytest.mark.parametrize("pipeline", ["en_core_web_sm", "not_installed"])
+def test_raw_text_is_tagged_as_a_reader_reads_it(model, real_wordnet, pipeline, monkeypatch):
+    if pipeline == parsing.PIPELINE:
+        pytest.importorskip(pipeline)
+    monkeypatch.setattr(parsing, "PIPELINE", pipeline)
+    monkeypatch.setattr(parsing, "english", functools.cache(parsing.english.__wrapped__))
+    expected = {
+        "Dr. Smith lives in St. Louis.": ["live", "st. louis"],
+        "John Carroll wrote it.": ["write"],
+        "The mine collapsed.": ["mine", "collapse"],
+        "It tastes like chicken.": ["taste", "chicken"],
+        "He gave it up.": ["give up"],
+        "Call us by e-mail, or get a pen at the post\noffice.": ["call", "e-mail", "get", "pen", "post office"],
+    }
+    tags = acros.tag_senses(model, model.tokenizer, expected)
+    assert [[word.lemma for word in words if word.word != "Dr."] for words in tags] == list(expected.values())
 
     (words,) = acros.tag_senses(model, model.tokenizer, ["They turned down a walk on the muddy banks of the river."])
     assert [word.lemma for word in words] == ["turn down", "walk", "muddy", "bank", "river"]
     assert words[3].key == "bank%1:17:01::"
     (words,) = acros.tag_senses(model, model.tokenizer, ["They went to Rome."])
     assert [word.word for word in words] == ["went", "Rome"]
+
+
+def test_counts_find_the_rare_meaning_that_tags_miss(model, real_wordnet):
+    starts = ["We drank from", "They camped beside", "The horses stopped at", "She filled her bottle at"]
+    texts = [f"{start} the spring {end}." for start in starts for end in ("near the cave", "below the ridge", "there")]
+    counts = acros.count_senses(model, model.tokenizer, texts, method="one-pass")
+    water = next(one for one in counts if one.lemma == "spring")
+    assert (water.key, water.count > 8 > water.tags) == ("spring%1:17:00::", True)
+
+
+def test_glosses_that_all_miss_give_none_of_these(model):
+    glosses = [["a kind of cheese", "a musical instrument"], ["the edge of a river", "a company that lends money"]]
+    missed, found = acros.disambiguate(model, model.tokenizer, ["The bank approved her loan."] * 2, "bank", glosses)
+    assert (missed.best, found.best.gloss) == (None, "a company that lends money")
 
 
 def test_the_three_meanings_of_spring_are_found_and_named(model):

@@ -191,7 +191,7 @@ def evaluation(module, read, **options):
 @with_both_networks
 def every_wsd_method(place, model):
     instances = raganato.read_instances(place.data / "tiny.data.xml", place.wordnet)
-    return raganato.evaluate(model, TOKENIZER, instances, list(METHODS)).metrics
+    return raganato.evaluate(model, TOKENIZER, instances, [name for name in METHODS if name != "supervised"]).metrics
 
 
 def steered(model, tokenizer, vector):

@@ -9,8 +9,11 @@ SYNSETS = {
         ("bank%1:06:00::", 3, 0, "a row of switches"),
         ("goose%1:05:00::", 1, 2, "a large water bird"),
         ("fire_engine%1:06:00::", 1, 0, "a truck that carries hoses"),
+        ("callus%1:26:00::", 1, 1, "hard skin"),
+        ("mine%1:06:00::", 1, 1, "a pit for ore"),
+        ("mail%1:10:00::", 1, 1, "letters"),
     ],
-    "verb": [("bank%2:40:00::", 1, 1, "to put money aside")],
+    "verb": [("bank%2:40:00::", 1, 1, "to put money aside"), ("call_up%2:32:00::", 1, 1, "to telephone")],
     "adj": [],
     "adv": [],
 }

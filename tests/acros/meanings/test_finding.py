@@ -124,7 +124,7 @@ def test_meanings_that_cannot_be_found_are_refused(options, message):
 def test_states_that_overflow_are_an_error(options):
     model = tiny_backbone()
     model.model.norm.weight.data.fill_(float("inf"))
-    with pytest.raises(ValueError, match="not finite"):
+    with pytest.raises(ValueError, match="NaN or infinite"):
         acros.find_meanings(model, TOKENIZER, TEXTS[:2], "bank", **options)
 
 

@@ -7,6 +7,7 @@ from acros.senses.words import (
     dictionary_words,
     find_word,
     occurrences,
+    surroundings,
     tokenize_span,
     whole_words,
     word_tokens,
@@ -97,3 +98,9 @@ def test_neighbours_come_from_uninflected_whole_words(tokenizer, monkeypatch):
     words = set(dictionary_words(tokenizer).values())
     assert "water" in words
     assert not {"wor", "the", "was"} & words
+
+
+def test_a_repeated_word_is_asked_about_in_its_own_part_of_the_text():
+    text = "We sat on the bank, then robbed the bank in town."
+    assert surroundings(text, (14, 18)) == "We sat on the bank, then robbed the"
+    assert surroundings(text, (36, 40)) == ", then robbed the bank in town."

@@ -10,7 +10,7 @@ TEXT = "The bank approved it."
 GLOSSES = ["a lender", "a river's edge", "a row"]
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "first-sense"])
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("first-sense", "supervised")])
 def test_the_order_of_the_candidates_changes_nothing(method, tokenizer):
     model = tiny_acros()
     ranked = acros.disambiguate(model, tokenizer, TEXT, "bank", GLOSSES, method)
@@ -22,6 +22,22 @@ def test_the_order_of_the_candidates_changes_nothing(method, tokenizer):
     assert [item.tied for item in ranked] == [cannot_see_the_gloss] * 3
 
 
+def test_many_texts_rank_as_each_alone_and_a_word_may_have_two_parts(tokenizer):
+    model, split = tiny_backbone(), "Er fängt heute an."
+    together = acros.disambiguate(model, tokenizer, [TEXT, split], [(4, 8), [(3, 8), (15, 17)]], [GLOSSES, GLOSSES[:2]])
+    alone = [
+        acros.disambiguate(model, tokenizer, TEXT, "bank", GLOSSES),
+        acros.disambiguate(model, tokenizer, split, "fängt ... an", GLOSSES[:2]),
+    ]
+    for ranking, expected in zip(together, alone, strict=True):
+        assert [one.score for one in ranking] == pytest.approx([one.score for one in expected], abs=1e-3)
+        assert sum(one.probability for one in ranking) + ranking.none_of_these == pytest.approx(1)
+        assert (ranking.best is None) == (ranking.none_of_these > ranking[0].probability)
+    assert acros.disambiguate(model, tokenizer, [], "bank", GLOSSES) == []
+    with pytest.raises(ValueError, match="2 texts and 1 words"):
+        acros.disambiguate(model, tokenizer, [TEXT, split], ["bank"], GLOSSES)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -31,6 +47,10 @@ def test_the_order_of_the_candidates_changes_nothing(method, tokenizer):
         ({"method": "sense-probe"}, "no sense pathway"),
         ({"word": "approved"}, "your own glosses"),
         ({"pos": "thing"}, "noun, verb"),
+        ({"method": "supervised"}, "no reader for this model"),
+        ({"word": (4, 80)}, "no span"),
+        ({"word": (3, 4)}, "no letter"),
+        ({"word": "approved ... bank"}, "not a word"),
     ],
 )
 def test_bad_input_is_refused(options, message, tokenizer, wordnet):

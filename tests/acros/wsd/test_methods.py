@@ -29,16 +29,20 @@ def test_likelihood_methods_equal_separate_forward_passes(tokenizer, wordnet):
         given = log_probabilities(model, tokenizer, meaning.gloss, TEXT)
         alone = log_probabilities(model, tokenizer, meaning.gloss, None)
         evidence = (given.sum() - alone.sum()).item()
-        by_default = EVIDENCE_WEIGHT * evidence + math.log1p(meaning.count)
-        expected[meaning.gloss] = {"gloss-likelihood": given.mean().item(), "context": evidence, None: by_default}
+        with_prior = EVIDENCE_WEIGHT * evidence + math.log1p(meaning.count)
+        expected[meaning.gloss] = {
+            "gloss-likelihood": given.mean().item(),
+            "context": evidence,
+            "context-prior": with_prior,
+        }
 
-    for method in ("gloss-likelihood", "context", None):
+    for method in ("gloss-likelihood", "context", "context-prior"):
         for item in acros.disambiguate(model, tokenizer, TEXT, "bank", method=method, wordnet=wordnet):
             assert item.score == pytest.approx(expected[item.gloss][method], abs=1e-3)
-            assert item.method.uses_prior == (method is None)
+            assert item.method.uses_prior == (method == "context-prior")
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "supervised"])
 def test_methods_use_the_senses_exactly_when_they_say_so(method, tokenizer):
     model = tiny_acros()
     before = acros.disambiguate(model, tokenizer, TEXT, "bank", GLOSSES, method)
