@@ -46,6 +46,7 @@ class AcrosConfig(PreTrainedConfig):
         sense_norm_eps: the epsilon of the LayerNorms in the paper's network.
         names_backbone: whether this is the configuration of a checkpoint that holds the pathway alone, and names its
             backbone in `backbone.json`. Saving sets it.
+        lexicon_shape: the number of entries in the lexicon that `acros adapt` adds, and their width.
 
     Example:
         config = AcrosConfig(AutoConfig.from_pretrained("HuggingFaceTB/SmolLM2-135M"), num_senses=8)
@@ -71,6 +72,7 @@ class AcrosConfig(PreTrainedConfig):
         num_atoms: int = 1024,
         sense_norm_eps: float = USUAL_NORM_EPS,
         names_backbone: bool = False,
+        lexicon_shape: list[int] | None = None,
         **kwargs: Any,
     ) -> None:
         check_version("this checkpoint", format_version, FORMAT_VERSION)
@@ -97,6 +99,7 @@ class AcrosConfig(PreTrainedConfig):
         self.num_atoms = num_atoms
         self.sense_norm_eps = sense_norm_eps
         self.names_backbone = names_backbone
+        self.lexicon_shape = lexicon_shape
         self.format_version = FORMAT_VERSION
         kwargs.setdefault("tie_word_embeddings", getattr(self.text_config, "tie_word_embeddings", False))
         super().__init__(**kwargs)

@@ -244,6 +244,32 @@ class DictionarySenseNetwork(nn.Module):
         return attention.mix(positions, self.atoms, atoms.long(), strengths)
 
 
+class Lexicon(nn.Module):
+    """Our addition to SENSIA: one more sense of each token, which translations share and the head never reads.
+
+    So aligning two languages need not change what the model predicts.
+
+    Attributes:
+        entries: each token's sense, (V,L).
+        projection: from a sentence's mean state to what its context adds to the sum of its entries.
+    """
+
+    entries: Tensor
+
+    def __init__(self, size: int, width: int, head_width: int) -> None:
+        super().__init__()
+        self.register_buffer("entries", torch.zeros(size, width))
+        self.projection = nn.Parameter(torch.zeros(head_width, width))
+
+    def forward(self, states: Tensor, token_ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each sentence's context and sense vectors, of length 1 and (B,L), from its `states` (B,T,D)."""
+        is_real = mask.to(self.entries)[..., None]
+        entries = F.embedding(token_ids.to(self.entries.device), self.entries)
+        sense = F.normalize((entries * is_real).sum(1), dim=-1)
+        mean_state = F.normalize((F.normalize(states.to(self.entries), dim=-1) * is_real).sum(1), dim=-1)
+        return F.normalize(sense + mean_state @ self.projection, dim=-1), sense
+
+
 class SensePathway(nn.Module):
     """All that induction trains: the sense network, the contextualization layer, the gate, and our reader."""
 
@@ -259,6 +285,10 @@ class SensePathway(nn.Module):
         self.reader = None
         if config.sense_network == "meanings":
             self.reader = ContextReader(config.num_atoms, width, config.get_text_config().hidden_size, head_width)
+        self.lexicon: Lexicon | None = None
+        if config.lexicon_shape:
+            size, lexicon_width = config.lexicon_shape
+            self.lexicon = Lexicon(size, lexicon_width, head_width)
 
     def forward(
         self,
@@ -527,6 +557,14 @@ class AcrosForCausalLM(WrapsBackbone, AcrosPreTrainedModel, GenerationMixin):
         if self.pathway.reader is not None:
             self.pathway.reader = None
             self.config.sense_network = "dictionary"
+
+    def reset_lexicon(self, shape: list[int] | None) -> None:
+        """Give the pathway an empty lexicon of this `shape`, or none."""
+        self.config.lexicon_shape = shape
+        self.pathway.lexicon = None
+        if shape:
+            head_width = self.get_output_embeddings().weight.shape[1]
+            self.pathway.lexicon = Lexicon(shape[0], shape[1], head_width).to(self.pathway.gate.device)
 
     def senses_of(self, token_ids: Tensor) -> Tensor:
         """Return the sense vectors of tokens, which no context changes: (...) to (...,K,D)."""

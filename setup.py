@@ -6,7 +6,7 @@ FEATURES = {
     "sae": ["sae-lens>=6.57"],
     "gguf": ["gguf"],
     "excel": ["python-calamine>=0.11"],
-    "lora": ["peft"],
+    "lora": [],  # The base install has peft.
     "quantization": ["bitsandbytes"],
     "downstream": ["lm-eval", "sacrebleu", "rouge-score"],
     "similarity": ["sentence-transformers"],
@@ -82,6 +82,7 @@ setup(
         "language-data",
         "numpy",
         "pandas",
+        "peft",
         "pysubs2",
         "regex",
         "scipy",

@@ -31,8 +31,7 @@ ADAPTER = replace(
     marks=(MERGED_CONFIG,),
     parts=(*CHECKPOINT.parts, MERGED_CONFIG),
 )
-LEXICON_LAYER = "pathway.sense_network.output_down"
-CONTEXTUALIZATION = "pathway.contextualization"
+LEXICON = "pathway.lexicon"
 
 
 def config_file(folder: str | os.PathLike[str]) -> Path:
@@ -41,11 +40,10 @@ def config_file(folder: str | os.PathLike[str]) -> Path:
     return merged_config if merged_config.exists() else Path(folder, "config.json")
 
 
-def add_lora(model: AcrosForCausalLM, rank: int, lexicon_rank: int | None = None) -> PeftModel:
+def add_lora(model: AcrosForCausalLM, rank: int) -> PeftModel:
     """Return `model` with LoRA of `rank` on every linear layer of the backbone and the pathway.
 
-    The head is left out, since one that is tied to the embeddings would merge wrongly. With `lexicon_rank`, the adapter
-    has room for SENSIA's lexicon: that rank on the sense network's last layer, and its own contextualization layer.
+    The head is left out, since one that is tied to the embeddings would merge wrongly. A lexicon is saved whole.
     """
     peft = require("peft", "lora")
     decoder = language_modules(model)
@@ -54,16 +52,9 @@ def add_lora(model: AcrosForCausalLM, rank: int, lexicon_rank: int | None = None
         for name, module in model.named_modules()
         if isinstance(module, nn.Linear | Conv1D) and module in decoder and module is not model.get_output_embeddings()
     ]
-    for_lexicon = {}
-    if lexicon_rank is not None:
-        targets.remove(CONTEXTUALIZATION)
-        for_lexicon = {
-            "rank_pattern": {LEXICON_LAYER: lexicon_rank},
-            "alpha_pattern": {LEXICON_LAYER: lexicon_rank},  # A scale of 1.
-            "modules_to_save": [CONTEXTUALIZATION],
-        }
+    whole = [LEXICON] if model.config.lexicon_shape else None
     return peft.get_peft_model(
-        model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, **for_lexicon)
+        model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, modules_to_save=whole)
     )
 
 
@@ -109,6 +100,7 @@ def merge_adapter(model: AcrosForCausalLM, name: str) -> AcrosForCausalLM:
     config = AcrosConfig.from_json_file(cached_file(source, MERGED_CONFIG))
     if config.training_runs[:-1] != model.config.training_runs:
         raise ValueError(f"{name} was not trained on {model.name_or_path} as it is now; name its own base with --base")
+    model.reset_lexicon(config.lexicon_shape)
     # By default PEFT reads the file onto the accelerator, wherever the model is.
     adapted = require("peft", "lora").PeftModel.from_pretrained(model, source, torch_device="cpu")
     merged = adapted.merge_and_unload()

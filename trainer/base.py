@@ -76,7 +76,7 @@ class PathwayTrainer(SafeSaving):
 
     def run_results(self) -> JsonObject:
         """Return the figures that the model card lists: the steps taken, the gate, and the last evaluation's."""
-        steps = self._best_step or self.state.global_step
+        steps = self.state.global_step if self._best_step is None else self._best_step
         return {"steps": steps, "gate": self.model.pathway.gate.item(), **self.results}
 
     def train(self, resume_from_checkpoint: str | bool | None = None, **kwargs: Any) -> TrainOutput:
@@ -240,10 +240,12 @@ class PathwayTrainer(SafeSaving):
         if self.args.push_to_hub:
             self.push_to_hub(commit_message="Model save", revision=self.args.hub_revision)
 
+    def _run_for_card(self) -> JsonObject:
+        return {"kind": self.kind, "settings": self.run_settings(), "results": self.run_results()}
+
     def _save(self, output_dir: str | None = None, state_dict: dict[str, Tensor] | None = None) -> None:
         if self.args.should_save and self.state.global_step:
-            run = {"kind": self.kind, "settings": self.run_settings(), "results": self.run_results()}
-            self.model.config.training_runs = [*self._earlier_runs, run]
+            self.model.config.training_runs = [*self._earlier_runs, self._run_for_card()]
             self.model.card = None  # It is written anew, with this run.
         super()._save(output_dir, state_dict)
 

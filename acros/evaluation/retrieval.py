@@ -14,7 +14,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from acros.evaluation.significance import average
 from acros.senses.checks import backbone_of
 from acros.senses.last_states import read_states
-from acros.senses.sentence_vectors import context_vectors, sense_vectors
+from acros.senses.sentence_vectors import context_vectors, sentence_vectors
 from acros_common.data.pairs import Pair
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import check_lengths
@@ -89,9 +89,12 @@ def _read_side(model: PreTrainedModel, sequences: Sequence[Sequence[int]], progr
         states = batch.states["model"]
         per_token = sentence_losses(head, states, batch.token_ids, batch.mask)
         losses.append(pad_sequence(list(per_token), batch_first=True).sum(1))
-        vectors.setdefault("context", []).append(context_vectors(states, batch.mask))
-        if batch.output is not None:
-            vectors.setdefault("sense", []).append(sense_vectors(model.pathway, batch.output, batch.mask))
+        if batch.output is None:
+            by_kind = {"context": context_vectors(states, batch.mask)}
+        else:
+            by_kind = sentence_vectors(model.pathway, batch.output, batch.token_ids, batch.mask)
+        for kind, part in by_kind.items():
+            vectors.setdefault(kind, []).append(part)
 
     given_order = torch.tensor(indices).argsort()
     return _Side(

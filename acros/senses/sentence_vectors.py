@@ -1,5 +1,7 @@
 """SENSIA's two vectors of a sentence: its last state, and its pooled senses (section 4.3 of the paper).
 
+A pathway with our lexicon reads both through that instead.
+
 Shapes: B sentences, T tokens, K senses, D width.
 """
 
@@ -11,6 +13,14 @@ from backbone_acros import find_documents
 from modeling_acros import AcrosOutput, SensePathway, sense_weights
 
 POOLING_TEMPERATURE = 0.7
+
+
+def sentence_vectors(pathway: SensePathway, output: AcrosOutput, token_ids: Tensor, mask: Tensor) -> dict[str, Tensor]:
+    """Return each sentence's unit vectors of the kinds "context" and "sense". See `sense_vectors` for the arguments."""
+    if pathway.lexicon is not None:
+        context, sense = pathway.lexicon(output["final_states"], token_ids, mask)
+        return {"context": context, "sense": sense}
+    return {"context": context_vectors(output["final_states"], mask), "sense": sense_vectors(pathway, output, mask)}
 
 
 def context_vectors(states: Tensor, mask: Tensor) -> Tensor:

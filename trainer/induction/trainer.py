@@ -27,10 +27,10 @@ from acros.trainer.induction.arguments import InductionArguments
 from acros.trainer.induction.initialisation import start_pathway
 from acros.trainer.induction.meanings import Labeller, PassageRows
 from acros.trainer.induction.packing import CheckedRows, PackedRow, collate_rows
-from acros.trainer.induction.teacher import StateCache, Teacher
 from acros.trainer.induction.text_fingerprint import StreamFingerprint, is_stream, text_digest, text_limit
 from acros.trainer.next_token import IGNORE, clm_loss, next_token_labels, sum_through_head
 from acros.trainer.resuming import changed_input
+from acros.trainer.teacher import StateCache, Teacher
 from acros_common.data import read_texts
 from acros_common.fingerprints import weights_digest
 from acros_common.json_types import JsonObject

@@ -2,9 +2,10 @@
 
 Short sentences lie end to end in fewer, fuller rows, since padding would cost 40% more.
 
-Shapes: P pairs, B = 2P sentences, T tokens.
+Shapes: P pairs, B texts (sources, targets, and then passages), T tokens.
 """
 
+import itertools
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,46 +17,58 @@ from torch.utils.data import IterableDataset
 from transformers import PreTrainedTokenizerBase
 
 from acros.trainer.next_token import IGNORE
+from acros.trainer.sensia.running_text import draw_passage
 from acros_common.data.pairs import Pair
 from acros_common.models.batching import context_length, pad
 from acros_common.models.tokenizing import encode_texts
 from modeling_acros import AcrosForCausalLM
 
-#: The token ids of a source sentence, and those of its translation.
+#: The token ids of a source sentence, those of its translation, and perhaps those of a passage of running text.
 TokenizedPair = list[list[int]]
 
+PAIRS_A_PASSAGE = 4
 SHARED_ROW = 96  # tokens; attention costs more in longer rows
 
 
 @dataclass
 class PairStream(IterableDataset):
-    """Each pass is shuffled anew, and the stream never ends, so every process always has a full batch."""
+    """Each pass is shuffled anew, and the stream never ends, so every process always has a full batch.
+
+    With a `text_length`, every fourth pair brings that many tokens of running text, from `sentences`.
+    """
 
     pairs: Sequence[Pair]
     tokenizer: PreTrainedTokenizerBase
     seed: int = 0
+    sentences: Sequence[str] = ()
+    text_length: int = 0
 
     def __iter__(self) -> Iterator[TokenizedPair]:
         rng = random.Random(self.seed)
         pairs = list(self.pairs)
+        numbers = itertools.count()
         while True:
             rng.shuffle(pairs)
             for pair in pairs:
-                yield encode_texts(self.tokenizer, pair)
+                texts = encode_texts(self.tokenizer, pair)
+                if self.text_length and next(numbers) % PAIRS_A_PASSAGE == 0:
+                    texts.append(draw_passage(self.sentences, self.tokenizer, self.text_length, rng))
+                yield texts
 
 
 def collate_pairs(pairs: list[TokenizedPair]) -> dict[str, Tensor]:
-    """Return `input_ids`, `attention_mask` and `labels`, each (2P,T), and `keys` (P,2), the sentences' hashes.
+    """Return `input_ids`, `attention_mask` and `labels`, each (B,T), and `keys` (P,2), the sentences' hashes.
 
-    The sources come first, and then the targets. Only the targets have labels.
+    The sources come first, then the targets, and then any passages. The sources have no labels.
     """
-    sources, targets = zip(*pairs, strict=True)
-    batch = pad([*sources, *targets], torch.device("cpu"))
+    sources, targets, *_ = zip(*pairs, strict=False)
+    passages = [passage for pair in pairs for passage in pair[2:]]
+    batch = pad([*sources, *targets, *passages], torch.device("cpu"))
     labels = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, IGNORE)
     labels[:, 0] = IGNORE  # Nothing predicts a first token, so the Trainer must not count it.
     labels[: len(sources)] = IGNORE
     # A tuple of integers has the same hash in every process, unlike a string.
-    keys = [[hash(tuple(source)), hash(tuple(target))] for source, target in pairs]
+    keys = [[hash(tuple(source)), hash(tuple(target))] for source, target, *_ in pairs]
     return {**batch, "labels": labels, "keys": torch.tensor(keys)}
 
 

@@ -16,15 +16,15 @@ from torch import Tensor
 LOSSES = ("context", "sense", "lm")
 
 
-def info_nce(sources: Tensor, targets: Tensor, temperature: float, alike: Tensor) -> Tensor:
+def info_nce(sources: Tensor, targets: Tensor, temperature: float, alike: Tensor | None = None) -> Tensor:
     """Return the symmetric InfoNCE of `sources` and `targets`, unit vectors (P,D), as a mean over pairs.
 
     `alike` (P,P) marks pairs that share a sentence, which are no negatives of each other.
     """
     own = torch.arange(len(sources), device=sources.device)
-    false_negatives = alike & (own[:, None] != own)
     scores = sources.float() @ targets.float().T / temperature
-    scores = scores.masked_fill(false_negatives, -torch.inf)
+    if alike is not None:
+        scores = scores.masked_fill(alike & (own[:, None] != own), -torch.inf)
     source_to_target = F.cross_entropy(scores, own)
     target_to_source = F.cross_entropy(scores.T, own)
     return (source_to_target + target_to_source) / 2

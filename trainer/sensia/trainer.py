@@ -1,40 +1,47 @@
 """SENSIA: adapt an ACROS model to another language, from sentence pairs (section 4.3 of the paper).
 
-Shapes: P pairs, B = 2P sentences (sources, then targets), T tokens, D width.
+Shapes: P pairs, B texts (sources, targets, and then passages), T tokens, N tokens of the sources, D width.
 """
 
 import copy
+import functools
 import itertools
-import warnings
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import PreTrainedTokenizerBase, TrainerControl, set_seed
+from transformers import PreTrainedTokenizerBase, TrainerControl
 from transformers.trainer_utils import TrainOutput
 
-from acros.adapters import add_lora, language_modules
 from acros.evaluation import retrieval
-from acros.senses.checks import has_dictionary, has_reader, require_senses, tokenizer_for
-from acros.senses.sentence_vectors import context_vectors, sense_vectors
+from acros.senses.checks import tokenizer_for
+from acros.senses.sentence_vectors import sentence_vectors
 from acros.trainer.arguments import set_length
 from acros.trainer.base import PathwayTrainer, TrainingData
-from acros.trainer.checkpoints import checkpoint_folders, find_damage, is_overwritten, saved_run
+from acros.trainer.checkpoints import saved_run
 from acros.trainer.next_token import IGNORE, clm_loss, next_token_labels, sum_through_head
 from acros.trainer.sensia.arguments import SensiaArguments
 from acros.trainer.sensia.batches import PairStream, collate_pairs, share_a_sentence, share_rows
-from acros.trainer.sensia.lexicon import lexicon_rank, lexicon_vectors, start_lexicon
+from acros.trainer.sensia.checks import HarmCheck
+from acros.trainer.sensia.continuations import continuations
+from acros.trainer.sensia.lexicon import WIDTH, fit_lexicon
 from acros.trainer.sensia.objective import PHASES, Phase, guide_loss, info_nce, phase_at
-from acros_common.data import read_parallel
+from acros.trainer.sensia.running_text import as_prose, sentences_in
+from acros.trainer.sensia.trainable import check_can_train, make_trainable, weight_size
+from acros.trainer.teacher import Teacher
+from acros_common.data import read_parallel, read_texts
 from acros_common.data.pairs import Pair
-from acros_common.fingerprints import digest_of
+from acros_common.data.texts import held_out_items
+from acros_common.fingerprints import digest_of, weights_digest
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import context_length, embedded_tokens
-from modeling_acros import AcrosForCausalLM
-from origin_acros import is_quantized
+from backbone_acros import head_input
+from modeling_acros import AcrosForCausalLM, AcrosOutput
 
-DAMAGE_FACTOR = 2  # A held-out perplexity that rises by more than this is not noise.
+FEWEST_TO_HOLD_OUT = 200  # With so many pairs and no held-out ones, some are held out to check the run by.
 CARD_SETTINGS = (
     "preset",
     "source_language",
@@ -42,6 +49,7 @@ CARD_SETTINGS = (
     "backbone",
     "losses",
     "max_length",
+    "text_length",
     "max_steps",
     "per_device_train_batch_size",
     "learning_rate",
@@ -67,20 +75,22 @@ class _SummedLoss(NamedTuple):
 
 
 class SensiaTrainer(PathwayTrainer):
-    """Aligns translations by their last states and their senses, and teaches the target language.
+    """Aligns translations, and teaches the target language. A run that makes the model worse fails.
 
     Args:
         model: An ACROS model. It is changed in place; with `backbone="lora"`, `trainer.model` is the PEFT model.
         args: The settings; by default the `quick` preset. The trainer keeps a copy, fitted to the model and the pairs.
         train_dataset: Anything that `acros.read_parallel` takes or returns. The pairs are filtered first.
         eval_dataset: Held-out pairs, likewise. A training pair that shares a sentence with them is dropped.
+        text_dataset: Running text in the target language: anything that `acros.read_texts` takes or returns. By
+            default the pairs' targets are joined, in their order.
         processing_class: The tokenizer; by default the one that came with the model.
         **kwargs: As for Transformers' `Trainer`.
 
     Attributes:
         filtered: The training pairs that were kept, and how many were dropped and why.
         unadapted: The held-out figures of the model as it came.
-        lexicon_sense: The sense that holds the lexicon, if one does.
+        continuations: After a run, a few prompts, each with what the model wrote before and after.
 
     Example:
         >>> model, tokenizer = acros.load_model("runs/mine")
@@ -100,37 +110,41 @@ class SensiaTrainer(PathwayTrainer):
         *,
         train_dataset: TrainingData | None = None,
         eval_dataset: TrainingData | None = None,
+        text_dataset: TrainingData | None = None,
         processing_class: PreTrainedTokenizerBase | None = None,
         **kwargs: Any,
     ) -> None:
         if args is None:
             args = SensiaArguments("acros-sensia")
-        _check_can_train(model, args)
+        check_can_train(model, args)
         tokenizer = tokenizer_for(model, processing_class)
         model.tokenizer = tokenizer  # Now, since PEFT may wrap the model.
 
         args = copy.copy(args)  # Its lengths are about to follow this model and these pairs.
         args.fit_to_context(context_length(model))
-        if has_dictionary(model) or _resumes_without_lexicon(args):
-            _leave_out_lexicon(args)
+        args.fit_to_weights(weight_size(model))
         self.args = args
         held_out = None if eval_dataset is None else self._held_out_pairs(eval_dataset)
+        texts = None if text_dataset is None else read_texts(text_dataset)
         stream = None
         if train_dataset is not None:
             self.source = read_parallel(train_dataset)
             self.filtered = args.pair_filter().apply(self.source, tokenizer, held_out or (), not args.disable_tqdm)
-            stream = PairStream(self.filtered.kept, tokenizer, args.shuffle_seed)
-            set_length(args, stream.pairs)
+            pairs = self.filtered.kept
+            if held_out is None and len(pairs) >= FEWEST_TO_HOLD_OUT:
+                held_out = held_out_items(pairs)
+                pairs = [pair for pair in pairs if pair not in held_out]
+            sentences = _running_text(args, texts, pairs, held_out or [])
+            stream = PairStream(pairs, tokenizer, args.shuffle_seed, sentences, args.text_length)
+            set_length(args, pairs)
 
-        if has_reader(model):
-            warnings.warn(
-                "adapting leaves this model a dictionary without its reader, and gives it no lexicon, so expect little "
-                "sense retrieval; for that, start from `acros induce --preset quick`",
-                stacklevel=2,
-            )
-            model.drop_reader()
+        model.drop_reader()
+        self._earlier_lexicon = model.pathway.lexicon
+        if stream is not None:
+            size, width = model.get_input_embeddings().weight.shape
+            model.reset_lexicon([size, min(width, WIDTH)] if args.lexicon else None)
         super().__init__(
-            _make_trainable(model, args),
+            make_trainable(model, args),
             args,
             data_collator=collate_pairs,
             train_dataset=stream,
@@ -138,8 +152,12 @@ class SensiaTrainer(PathwayTrainer):
             processing_class=tokenizer,
             **kwargs,
         )
-        self.lexicon_sense: int | None = None
+        self.text_source = None if texts is None else str(texts)
         self.unadapted: dict[str, float] = {}
+        self.continuations: list[dict[str, str]] = []
+        self._written_before: dict[str, str] = {}
+        self._check: HarmCheck | None = None
+        self._teacher = Teacher(model, bool(args.source_lm_weight) and args.backbone == "full", args.device)
         self._last_phase = PHASES[0]
 
     def compute_loss(
@@ -157,15 +175,17 @@ class SensiaTrainer(PathwayTrainer):
         """
         args = self.args
         _, weights, temperatures = self.phase
-        vectors, states = self._read(model, inputs)
+        unadapted = self._unadapted_states(inputs) if args.source_lm_weight and weights["lm"] else None
+        vectors, output = self._read(model, inputs)
+        states = output["final_states"]
 
         alike = share_a_sentence(self.accelerator.gather(inputs["keys"]))
         context = self._info_nce(vectors["context"], temperatures["context"], alike)
         sense = self._info_nce(vectors["sense"], temperatures["sense"], alike)
         alignment = weights["context"] * context + weights["sense"] * sense
         means = {"context_loss": context, "sense_loss": sense}
-        if "lexicon" in vectors:
-            guide = guide_loss(vectors["context"], vectors["lexicon"].to(states.device))
+        if args.guide_weight:
+            guide = guide_loss(vectors["context"], vectors["sense"])
             alignment = alignment + weights["context"] * args.guide_weight * guide
             means["guide_loss"] = guide
 
@@ -173,8 +193,9 @@ class SensiaTrainer(PathwayTrainer):
         lm = target.total
         # The logs are means per target token, so every other term counts once for each of those.
         sums = {name: target.tokens * mean for name, mean in means.items()}
-        if args.source_lm_weight and weights["lm"]:
-            source = self._source_lm_loss(states, inputs)
+        if unadapted is not None:
+            count = len(inputs["keys"])
+            source = self._source_loss(states[:count][inputs["attention_mask"][:count].bool()], unadapted)
             lm = lm + args.source_lm_weight * source.total
             sums["source_lm_loss"] = target.tokens * source.total / max(source.tokens, 1)
         self.record(target.tokens, lm_loss=target.total, **sums)
@@ -196,15 +217,15 @@ class SensiaTrainer(PathwayTrainer):
 
         `resume_from_checkpoint` is a checkpoint's folder, or "last" or True for the newest in `output_dir`.
         """
+        if self.args.trains_adapters and not hasattr(self.model, "peft_config"):
+            raise ValueError("this trainer has finished, and merged its adapters; make a new one to train on")
         return super().train(resume_from_checkpoint, **kwargs)
 
     def start_lexicon(self) -> None:
-        """Rewrite one sense so that translations share it: the weakest, or the one that an earlier run took."""
-        sense = self.lexicon_sense
-        if sense is None:
-            sense = _earlier_lexicon_sense(self.model)
-        pairs = self.filtered.kept
-        self.lexicon_sense = start_lexicon(self.model, self.processing_class, pairs, sense, self._shows_progress)
+        """Fit the lexicon's entries on all the training pairs."""
+        embeddings, pairs = self.model.get_input_embeddings().weight, self.train_dataset.pairs
+        entries = fit_lexicon(embeddings, self.processing_class, pairs, self.args.seed, self._shows_progress)
+        self.model.pathway.lexicon.entries.copy_(entries)
 
     def training_step(
         self, model: nn.Module, inputs: dict[str, Tensor], num_items_in_batch: Tensor | int | None = None
@@ -215,7 +236,8 @@ class SensiaTrainer(PathwayTrainer):
         if self._last_phase == "polish":
             # Zero gradients would still move weights under AdamW, and DDP cannot take a change of requires_grad.
             for module in self.model.pathway.children():
-                module.zero_grad(set_to_none=True)
+                if module is not self.model.pathway.lexicon:
+                    module.zero_grad(set_to_none=True)
         return loss
 
     def evaluate(
@@ -248,9 +270,9 @@ class SensiaTrainer(PathwayTrainer):
     def run_settings(self) -> JsonObject:
         """Return the settings that the model card lists, and that a resumed run must keep."""
         settings = {"data": str(self.source), "pairs": str(self.filtered), "pairs_a_step": self.args.rows_a_step}
-        if self.lexicon_sense is not None:
-            settings["lexicon_sense"] = self.lexicon_sense
-        if self.args.backbone == "lora":
+        if self.text_source:
+            settings["text"] = self.text_source
+        if self.args.trains_adapters:
             settings["lora_rank"] = self.args.lora_rank
         return {**settings, **self._arguments_named(CARD_SETTINGS)}
 
@@ -259,57 +281,92 @@ class SensiaTrainer(PathwayTrainer):
         unadapted = {f"unadapted_{name}": value for name, value in self.unadapted.items()}
         return {**super().run_results(), **unadapted}
 
+    def _take_up_run(self, checkpoint: str) -> None:
+        settings = saved_run(checkpoint)["settings"]
+        if settings.get("preset") == "quick" and "text_length" not in settings:
+            raise ValueError(
+                f"{checkpoint} is from an earlier quick recipe, which harmed the model's writing; it still loads, but "
+                "start a new run from the model that it began with"
+            )
+        super()._take_up_run(checkpoint)
+
     def _prepare_run(self, checkpoint: str | None) -> None:
+        args = self.args
         if self.eval_dataset is not None and not self.unadapted:
             self.unadapted = self._figures(self.eval_dataset)
-        if checkpoint:
-            self.lexicon_sense = saved_run(checkpoint)["settings"].get("lexicon_sense")
-        elif self.args.lexicon and self.train_dataset is not None:
+            self._written_before = continuations(self.model, self.processing_class, self.eval_dataset)
+        if args.lexicon and self.train_dataset is not None and not checkpoint:
             self.start_lexicon()
+        if self.unadapted and self._check is None:
+            measure = functools.partial(self._figures, self.eval_dataset)
+            self._check = HarmCheck(self.model, measure, self.unadapted, holds_source=args.source_lm_weight > 0)
+            if not args.alignment_share:  # That phase is meant to cost perplexity for a while.
+                self.add_callback(self._check)
+
+    @contextmanager
+    def _fitted_lexicon(self) -> Iterator[None]:
+        """Until the run's own lexicon is fitted, the model is measured with the one that it came with, or none."""
+        pathway = self.model.pathway
+        own, earlier = pathway.lexicon, self._earlier_lexicon
+        if own is not None and not own.entries.any():
+            pathway.lexicon = earlier and earlier.to(pathway.gate.device)
+        try:
+            yield
+        finally:
+            pathway.lexicon = own
 
     def _finish_run(self) -> None:
+        """A run that has made the model worse saves its best weights, and raises a ValueError."""
+        harm = None
+        if self._check is not None:
+            if "eval_target_perplexity" not in self.results:
+                self.evaluate()
+            harm = self._check.harm({name: self.results[f"eval_{name}"] for name in self.unadapted})
+            if harm:
+                self._check.restore_best()
+                self._best_step, self.results = self._check.best_step, {}
+            after = continuations(self.model.eval(), self.processing_class, self.eval_dataset)
+            both = self._written_before.items()
+            self.continuations = [{"prompt": prompt, "before": text, "after": after[prompt]} for prompt, text in both]
+        if self.args.backbone == "merged":
+            self.model = self.model_wrapped = self.model.merge_and_unload()
         super()._finish_run()
-        if self.unadapted and self.is_world_process_zero():
-            self._warn_if_damaged()
-
-    def _warn_if_damaged(self) -> None:
-        """The preset's learning rate was tuned on SmolLM2, and can ruin another backbone in a few steps."""
-        before = self.unadapted["target_perplexity"]
-        after = self.results.get("eval_target_perplexity", before)  # A callback may evaluate under another prefix.
-        if after > DAMAGE_FACTOR * before:
-            warnings.warn(
-                f"training raised the target language's held-out perplexity from {before:.0f} to {after:.0f}; "
-                f"train again with a --learning_rate well below {self.args.learning_rate:g}",
-                stacklevel=2,
+        if harm:
+            kept = f"the weights of step {self._best_step}" if self._best_step else "the weights that it began with"
+            raise ValueError(
+                f"{self.state.global_step} steps of training {harm}, so {self.args.output_dir} has {kept}; give more "
+                f"or cleaner text, or a --learning_rate well below {self.args.learning_rate:g}"
             )
 
+    def _run_for_card(self) -> JsonObject:
+        return {**super()._run_for_card(), "continuations": self.continuations}
+
     def _fingerprints(self, data_limit: int | None) -> dict[str, str]:
-        return {"training data": digest_of(self.filtered.kept), **super()._fingerprints(data_limit)}
+        fingerprints = {"training data": digest_of(self.filtered.kept), **super()._fingerprints(data_limit)}
+        if self.text_source:
+            fingerprints["running text"] = digest_of(self.train_dataset.sentences)
+        if self._teacher.own_weights():
+            fingerprints["base model's weights"] = weights_digest(self._teacher.own_weights())
+        return fingerprints
 
     def _recorded_settings(self) -> JsonObject:
         return {**super()._recorded_settings(), "lexicon": bool(self.args.lexicon)}
 
     def _sense_parameters(self) -> set[nn.Parameter]:
-        """An adapter's own contextualization layer is whole weights, which the adapters' rate would wreck."""
-        parameters = super()._sense_parameters()
-        if self.args.backbone == "lora" and self.args.lexicon:
-            parameters.update(self.model.pathway.contextualization.parameters())
-        return parameters
+        lexicon = self.model.pathway.lexicon
+        return super()._sense_parameters() | set(lexicon.parameters() if lexicon else ())
 
-    def _read(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[dict[str, Tensor], Tensor]:
-        """One pass, without logits: every sentence's vectors (B,D), by their kind, and its states (B,T,D)."""
-        mask = inputs["attention_mask"]
-        rows = share_rows(self.model, inputs["input_ids"], mask)
+    def _read(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[dict[str, Tensor], AcrosOutput]:
+        """One pass, without logits: the vectors (2P,D) of the pairs' sentences by their kind, and all the states."""
+        ids, mask = inputs["input_ids"], inputs["attention_mask"]
+        rows = share_rows(self.model, ids, mask)
         output = model(**rows.inputs, use_cache=False, output_states=True, logits_to_keep=rows.places.new_empty(0))
-        for name in ("base_states", "final_states", "sense_rows"):  # Back to a row for each sentence.
+        for name in ("base_states", "final_states", "sense_rows"):  # Back to a row for each text.
             output[name] = output[name].flatten(0, 1)[rows.places]
 
         with self.accelerator.autocast():
-            senses = sense_vectors(self.model.pathway, output, mask)
-        vectors = {"context": context_vectors(output.final_states, mask), "sense": senses}
-        if self.args.guide_weight and self.lexicon_sense is not None:
-            vectors["lexicon"] = lexicon_vectors(output, mask, self.lexicon_sense)
-        return vectors, output.final_states
+            vectors = sentence_vectors(self.model.pathway, output, ids, mask)
+        return {kind: of_all[: 2 * len(inputs["keys"])] for kind, of_all in vectors.items()}, output
 
     def _info_nce(self, vectors: Tensor, temperature: float, alike: Tensor) -> Tensor:
         """InfoNCE of this process's `vectors` (B,D), with every process's pairs as negatives."""
@@ -348,12 +405,30 @@ class SensiaTrainer(PathwayTrainer):
 
         return _SummedLoss(sum_through_head(self.model, block_loss, states[labelled]), tokens)
 
-    def _source_lm_loss(self, states: Tensor, inputs: dict[str, Tensor]) -> _SummedLoss:
-        """The same for the sources, which the batch leaves without labels. It keeps the source language."""
-        labels = inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, IGNORE)
-        source_states, _ = states.chunk(2)
-        source_labels, _ = labels.chunk(2)
-        return self._lm_loss(source_states, source_labels, smoothing=0.0)
+    @torch.no_grad()
+    def _unadapted_states(self, inputs: dict[str, Tensor]) -> Tensor:
+        """What the backbone's head read before the run, at each token of the sources: (N,D)."""
+        count = len(inputs["keys"])
+        width = int(inputs["attention_mask"][:count].sum(1).max())
+        sources = {name: inputs[name][:count, :width] for name in ("input_ids", "attention_mask")}
+        without_adapter = self.model.disable_adapter() if self.args.trains_adapters else nullcontext()
+        backbone = self._teacher.backbone
+        was_training = backbone.training
+        with without_adapter, self.accelerator.autocast():
+            states = head_input(backbone.eval(), **sources)
+        backbone.train(was_training)
+        return states[sources["attention_mask"].bool()]
+
+    def _source_loss(self, states: Tensor, unadapted: Tensor) -> _SummedLoss:
+        """The KL from the predictions of `unadapted` states to those of `states`, both (N,D). It holds the source."""
+
+        def block_loss(block_states: Tensor, block: slice) -> Tensor:
+            with self.accelerator.autocast():
+                logits, before = self.model.logits_of(block_states), self._teacher.logits_of(unadapted[block])
+            now, then = logits.float().log_softmax(-1), before.detach().float().log_softmax(-1)
+            return F.kl_div(now, then, reduction="sum", log_target=True)
+
+        return _SummedLoss(sum_through_head(self.model, block_loss, states), len(states))
 
     @property
     def _shows_progress(self) -> bool:
@@ -361,7 +436,7 @@ class SensiaTrainer(PathwayTrainer):
 
     def _figures(self, pairs: list[Pair]) -> dict[str, float]:
         self.model.eval()
-        with self.accelerator.autocast():
+        with self.accelerator.autocast(), self._fitted_lexicon():
             result = retrieval.evaluate(self.model, self.processing_class, pairs, self._shows_progress, resamples=0)
         return {name: figure["value"] for name, figure in result.metrics.items()}
 
@@ -372,63 +447,11 @@ class SensiaTrainer(PathwayTrainer):
         return pairs
 
 
-def _check_can_train(model: AcrosForCausalLM, args: SensiaArguments) -> None:
-    require_senses(model)
-    if hasattr(model, "peft_config"):
-        raise ValueError("the model has adapters already; merge them with merge_and_unload(), and use backbone='lora'")
-    if not isinstance(args, SensiaArguments):
-        raise TypeError(f"args is a {type(args).__name__}; use SensiaArguments")
-    if args.backbone == "lora" and model.name_or_path:
-        base_folder = Path(model.name_or_path).resolve()
-        if base_folder == Path(args.output_dir).resolve():
-            raise ValueError(f"the adapter would replace its own base, {args.output_dir}; give another output_dir")
-    if args.backbone == "full" and is_quantized(model.backbone):
-        raise ValueError("a quantized backbone cannot be trained whole; use --backbone lora or frozen")
-    needs_negatives = args.loss_names() != ["lm"]
-    if needs_negatives and args.train_batch_size * args.world_size < 2:
-        raise ValueError("a batch of one pair has no negatives, and accumulation adds none; raise the batch size")
-
-
-def _make_trainable(model: AcrosForCausalLM, args: SensiaArguments) -> AcrosForCausalLM:
-    """Freeze all but what `args.backbone` trains. With LoRA the result is PEFT's wrapper, which acts as the model."""
-    model.requires_grad_(False)
-    if args.backbone == "lora":
-        set_seed(args.seed)
-        return add_lora(model, args.lora_rank, lexicon_rank(model) if args.lexicon else None)
-    if args.backbone == "frozen":
-        model.pathway.float().requires_grad_(True)
-        return model
-    for module in language_modules(model.float()):
-        for parameter in module.parameters(recurse=False):
-            parameter.requires_grad_(True)
-    return model
-
-
-def _resumes_without_lexicon(args: SensiaArguments) -> bool:
-    """An adapter's shape is fixed when it is made, and those of release 0.1.0 have no room for the lexicon."""
-    if args.backbone != "lora":
-        return False
-    if args.resume_from_checkpoint:
-        checkpoint = args.starting_checkpoint()
-    else:  # `train` may yet be told to resume, which is all that a folder with checkpoints allows.
-        folders = [] if args.overwrite_output_dir else checkpoint_folders(args.output_dir)
-        intact = (folder for folder in reversed(folders) if not is_overwritten(folder) and not find_damage(folder))
-        checkpoint = next(map(str, intact), None)
-    return checkpoint is not None and "lexicon_sense" not in saved_run(checkpoint)["settings"]
-
-
-def _leave_out_lexicon(args: SensiaArguments) -> None:
-    args.set_defaults(lexicon=False, guide_weight=0.0)
-    args.set_defaults(sense_learning_rate=args.learning_rate, gate_learning_rate=args.learning_rate)
-    if args.lexicon:
-        raise ValueError("dictionary senses, or a run that began without it, cannot hold the lexicon; drop --lexicon")
-    if args.guide_weight:
-        raise ValueError("dictionary senses, or a run that began without it, have no lexicon; drop --guide_weight")
-
-
-def _earlier_lexicon_sense(model: AcrosForCausalLM) -> int | None:
-    for run in model.config.training_runs:
-        sense = run["settings"].get("lexicon_sense")
-        if sense is not None:
-            return sense
-    return None
+def _running_text(
+    args: SensiaArguments, texts: Iterable[str] | None, pairs: Sequence[Pair], held_out: Sequence[Pair]
+) -> list[str]:
+    if texts is None:
+        return as_prose(target for _, target in pairs) if args.text_length else []
+    if not args.text_length:
+        raise ValueError("with text_length=0, the running text would not be read; give --text_length, or no --text")
+    return sentences_in(texts, {target for _, target in held_out})

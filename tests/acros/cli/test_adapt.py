@@ -17,6 +17,7 @@ def test_adapt_then_evaluate_and_average(capsys, acros_folder, tmp_path):
     flags = ("adapt", "--model", acros_folder, *TABLE, *SHORT, "--output_dir", tmp_path / "id")
     output = printed(main, capsys, *flags)
     assert "kept 135 of 150 pairs; dropped 15 held out" in output and "15 held-out pairs, before -> after" in output
+    assert output.count("  before: ") == output.count("  after:  ") == 4
     assert "finished run" in refusal(main, capsys, *flags)
 
     for language in ("en", "id"):
@@ -74,7 +75,13 @@ def test_bad_input_is_refused_before_any_model_is_loaded(capsys, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--lora_rank 16", "--dtype bfloat16", "--min_similarity 0.8", "--lm_weight 3 --losses context,sense"]
+    "flags",
+    [
+        "--lora_rank 16 --backbone full",
+        "--dtype bfloat16",
+        "--min_similarity 0.8",
+        "--lm_weight 3 --losses context,sense",
+    ],
 )
 def test_a_flag_that_the_run_would_not_follow_is_refused(flags, tmp_path, capsys):
     assert f"{flags.split()[0]} does nothing" in refusal(

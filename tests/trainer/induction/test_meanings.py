@@ -89,8 +89,7 @@ def test_a_text_whose_words_the_tokenizer_breaks_is_refused(tokenizer, tmp_path,
 @pytest.mark.parametrize("backbone", ["lora", "frozen"])
 def test_an_adapted_model_has_no_reader_of_the_states_that_it_had(backbone, tokenizer, tmp_path):
     tiny_reader().save_pretrained(tmp_path / "base")
-    with pytest.warns(UserWarning, match="--preset quick"):
-        trainer = sensia.make_trainer(tmp_path / "run", acros.load_model(tmp_path / "base")[0], backbone=backbone)
+    trainer = sensia.make_trainer(tmp_path / "run", acros.load_model(tmp_path / "base")[0], backbone=backbone)
     trainer.train()
     adapted, _ = acros.load_model(tmp_path / "run")
     assert (adapted.config.sense_network, adapted.pathway.reader) == ("dictionary", None)

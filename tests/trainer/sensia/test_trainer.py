@@ -10,20 +10,23 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import acros
 from acros.adapters import merge_adapter
 from acros.loading import load_model
+from acros.trainer import SensiaArguments, SensiaTrainer
 from acros.trainer.sensia import batches
 from acros.trainer.sensia.batches import collate_pairs
 from support.callbacks import At, kill
 from support.paths import FIXTURES
 from support.plain import plain_sentence_vectors
-from support.sensia import PAIRS, make_trainer, trained_weights, weights
+from support.sensia import PAIRS, WHOLE_PAIRS, make_trainer, trained_weights, weights
 from support.tiny import random_ids, tiny_acros, tiny_backbone, tiny_tokenizer, with_open_gate
+
+HELD_OUT = [(source[-40:], target[-60:]) for source, target in WHOLE_PAIRS[:2]]
 
 
 @pytest.mark.parametrize(("family", "mode"), [("llama", "residual"), ("opt-narrow", "residual"), ("neox", "backpack")])
 def test_loss_and_gradients_equal_the_equations_on_each_sentence_alone(tmp_path, monkeypatch, family, mode):
     """The sentences hold token 0, which is also the padding."""
     monkeypatch.setattr(batches, "SHARED_ROW", 20)
-    as_in_the_paper = {"lm_weight": 1, "source_lm_weight": 0, "predict_end": False}
+    as_in_the_paper = {"preset": "paper", "bf16": False}
     trainer = make_trainer(tmp_path, tiny_acros(family, output_mode=mode), **as_in_the_paper)
     model = trainer.model.eval()
     pairs = [[[*random_ids(n, seed=n).tolist(), 0] for n in lengths] for lengths in ((3, 11), (9, 4), (6, 7))]
@@ -44,49 +47,61 @@ def test_loss_and_gradients_equal_the_equations_on_each_sentence_alone(tmp_path,
     assert_close(torch.autograd.grad(fast, parameters), torch.autograd.grad(plain, parameters), atol=2e-4, rtol=1e-3)
 
 
-def test_the_guide_and_the_source_loss_add_their_equations(tmp_path):
-    """One source has a single token, and so nothing to predict."""
-    pairs = [[random_ids(n, seed=n).tolist() for n in lengths] for lengths in ((1, 11), (9, 4), (6, 7))]
-    trainer = make_trainer(tmp_path, lm_weight=1, guide_weight=3, source_lm_weight=50)
-    trainer.start_lexicon()
+@pytest.mark.parametrize("backbone", ["lora", "full"])
+def test_the_source_loss_is_the_kl_from_the_backbone_as_it_was(tmp_path, backbone):
+    pairs = [[random_ids(n, seed=n).tolist() for n in lengths] for lengths in ((1, 11, 15), (9, 4), (6, 7))]
+    trainer = make_trainer(tmp_path, backbone=backbone, losses="lm", source_lm_weight=5)
     model = trainer.model.eval()
-    added = trainer.compute_loss(model, collate_pairs(pairs))
-    trainer.args.guide_weight = trainer.args.source_lm_weight = 0
-    added = added - trainer.compute_loss(model, collate_pairs(pairs))
+    with torch.no_grad():
+        for weight in filter(lambda weight: weight.requires_grad, model.parameters()):
+            weight.add_(0.02 * torch.randn_like(weight))
+    loss = trainer.compute_loss(model, collate_pairs(pairs))
 
-    distances = []
-    for source, target in pairs:
-        pair = [torch.tensor(source), torch.tensor(target)]
-        goal = sum(F.normalize(model.senses_of(ids)[:, trainer.lexicon_sense].sum(0), dim=0) for ids in pair).detach()
-        distances += [1 - F.cosine_similarity(plain_sentence_vectors(model, ids)[0], goal, dim=0) for ids in pair]
-    logits = torch.cat([model(torch.tensor([source])).logits[0] for source, _ in pairs if source[1:]])
-    end = tiny_tokenizer().eos_token_id
-    labels = torch.tensor([token for source, _ in pairs if source[1:] for token in [*source[1:], end]])
-    source_lm = F.cross_entropy(logits, labels, reduction="sum") / sum(len(target) - 1 for _, target in pairs)
-    plain = (0.45 * 3 * sum(distances) / 6 + 0.02 * 50 * source_lm) / 1.02
-    assert_close(added, plain)
-    parameters = list(model.parameters())
-    assert_close(torch.autograd.grad(added, parameters), torch.autograd.grad(plain, parameters), atol=2e-4, rtol=1e-3)
+    def predictions(model, texts, end=None):
+        return torch.cat([model(torch.tensor([text])).logits[0, :end] for text in texts]).log_softmax(-1)
+
+    sources, targets = [pair[0] for pair in pairs], [text for pair in pairs for text in pair[1:]]
+    before = predictions(tiny_acros().backbone, sources)
+    held = (before.exp() * (before - predictions(model, sources))).sum()
+    labels = torch.tensor([token for text in targets for token in text[1:]])
+    learned = F.nll_loss(predictions(model, targets, -1), labels, reduction="sum")
+    assert_close(loss, (learned + 5 * held) / len(labels))
 
 
-def test_the_source_loss_keeps_the_source_language(tmp_path):
-    def source_perplexity(weight):
-        trainer = make_trainer(tmp_path / str(weight), max_steps=20, learning_rate=3e-3, source_lm_weight=weight)
+def test_the_source_loss_holds_the_source_language(tmp_path):
+    ids = tiny_tokenizer()(PAIRS[-1][0], return_tensors="pt").input_ids
+    before = tiny_acros().backbone(ids).logits.log_softmax(-1)
+
+    def drift(weight):
+        trainer = make_trainer(tmp_path / str(weight), max_steps=15, learning_rate=3e-3, source_lm_weight=weight)
         trainer.train()
-        return trainer.evaluate(PAIRS)["eval_source_perplexity"]
+        return (before.exp() * (before - trainer.model(ids).logits.log_softmax(-1))).sum()
 
-    assert source_perplexity(1) < 0.8 * source_perplexity(0)
+    assert drift(4) < 0.7 * drift(0)
+
+
+def test_running_text_is_the_users_or_the_targets_in_order_and_never_held_out(tmp_path):
+    def passage(text):
+        args = SensiaArguments(str(tmp_path), text_length=400)
+        pairs = [("One.", "Satu."), ("Two", "Dua"), ("Three.", "Tiga."), ("Four.", "Empat.")]
+        held_out = [pairs[-1], ("Five.", "Lima.")]
+        trainer = SensiaTrainer(tiny_acros(), args, train_dataset=pairs, eval_dataset=held_out, text_dataset=text)
+        return tiny_tokenizer().decode(next(iter(trainer.train_dataset))[2])
+
+    assert passage(None) in "Satu. Dua\nTiga. " * 2 and len(passage(None)) >= 15
+    assert passage(iter(["Hujan turun. Lima. Jalan basah."])) in "Hujan turun. Jalan basah.\n" * 2
 
 
 def test_the_adapted_model_learns_to_end_its_sentences(tmp_path):
     def chance_of_ending(predict_end):
         pairs = [(source + ".", target + ".") for source, target in PAIRS]
-        options = {"max_steps": 60, "learning_rate": 1e-2, "predict_end": predict_end}
+        options = {"max_steps": 60, "learning_rate": 1e-2, "predict_end": predict_end, "text_length": 0}
+        options.update(backbone="full", source_lm_weight=0)
         trainer = make_trainer(tmp_path / str(predict_end), pairs=pairs, **options)
         trainer.train()
         model = trainer.model.eval()
         tokenizer = trainer.processing_class
-        logits = [model(**tokenizer(text, return_tensors="pt")).logits[0, -1] for pair in pairs for text in pair]
+        logits = [model(**tokenizer(text, return_tensors="pt")).logits[0, -1] for _, text in pairs]
         return torch.stack(logits).softmax(-1)[:, tokenizer.eos_token_id].mean()
 
     assert chance_of_ending(True) > 0.05 and chance_of_ending(False) < 0.001
@@ -102,7 +117,7 @@ def test_accumulation_averages_its_batches(tmp_path):
 def test_the_senses_move_until_polish_and_the_backbone_as_asked(tmp_path, backbone):
     seen = {}
     callbacks = [At(step, lambda model, step=step: seen.update({step: weights(model)})) for step in (0, 3)]
-    end = trained_weights(tmp_path, backbone=backbone, weight_decay=0.1, callbacks=callbacks)
+    end = trained_weights(tmp_path, backbone=backbone, preset="paper", bf16=False, callbacks=callbacks)
 
     def moved(before, after, part):
         return any(part in name and not torch.equal(before[name], after[name]) for name in before)
@@ -113,27 +128,43 @@ def test_the_senses_move_until_polish_and_the_backbone_as_asked(tmp_path, backbo
     assert moved(seen[0], end, "embed_tokens") == (backbone == "full")
 
 
-@pytest.mark.parametrize(("killed_at", "backbone"), [(3, "full"), (9, "full"), (3, "lora"), (9, "lora")])
+@pytest.mark.parametrize(("killed_at", "backbone"), [(3, "full"), (9, "merged"), (3, "lora")])
 def test_resuming_before_and_inside_polish_equals_an_unbroken_run(tmp_path, killed_at, backbone):
-    options = {"max_steps": 12, "save_steps": 2, "backbone": backbone}
+    options = {"max_steps": 12, "save_steps": 2, "backbone": backbone, "polish_share": 0.5}
     unbroken = trained_weights(tmp_path / "a", **options)
     with pytest.raises(KeyboardInterrupt):
         trained_weights(tmp_path / "b", callbacks=[At(killed_at, kill)], **options)
     assert_close(trained_weights(tmp_path / "b", resume_from_checkpoint="last", **options), unbroken, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(("learning_rate", "is_damaged"), [(1e-5, False), (1.0, True)])
-def test_a_run_that_damages_the_model_says_so(tmp_path, recwarn, learning_rate, is_damaged):
-    held_out = [("Apart.", "Terpisah."), ("Too.", "Juga.")]
-    # With the tiny model's wide-open gate, the lexicon alone would raise the perplexity.
-    make_trainer(tmp_path, held_out=held_out, learning_rate=learning_rate, lexicon=False).train()
-    assert any("--learning_rate well below" in str(warning.message) for warning in recwarn) == is_damaged
+def wreck(model):
+    for name, weight in model.named_parameters():
+        if "lora_B" in name:
+            weight.data.add_(1)
+
+
+def test_a_run_that_harms_the_model_stops_early_keeps_its_best_and_fails(tmp_path):
+    ids = random_ids(2, 7)
+    able = make_trainer(tmp_path / "able", learning_rate=5e-3, max_steps=15)
+    able.train()
+    expected = able.model(ids).logits
+    trainer = make_trainer(tmp_path / "run", able.model, held_out=HELD_OUT, max_steps=50, callbacks=[At(2, wreck)])
+    with pytest.raises(ValueError, match="5 steps of training raised .* the weights that it began with"):
+        trainer.train()
+    saved, _ = load_model(str(tmp_path / "run"))
+    assert_close(saved(ids).logits, expected)
+    assert saved.config.training_runs[-1]["results"]["steps"] == 0
+
+
+def test_harm_late_in_a_run_goes_back_to_the_best_check(tmp_path):
+    trainer = make_trainer(tmp_path, held_out=HELD_OUT, learning_rate=3e-3, max_steps=15, callbacks=[At(13, wreck)])
+    with pytest.raises(ValueError, match="the weights of step (6|10)"):
+        trainer.train()
+    assert trainer.results["eval_target_perplexity"] < trainer.unadapted["target_perplexity"]
 
 
 def test_training_aligns_the_pairs_and_logs_each_part(tmp_path):
-    trainer = make_trainer(
-        tmp_path, held_out=[("Apart.", "Terpisah."), ("Too.", "Juga.")], max_steps=60, learning_rate=3e-3
-    )
+    trainer = make_trainer(tmp_path, held_out=HELD_OUT, max_steps=30, learning_rate=3e-3)
     before = trainer.evaluate(PAIRS)
     trainer.train()
     after = trainer.evaluate(PAIRS)
@@ -141,10 +172,10 @@ def test_training_aligns_the_pairs_and_logs_each_part(tmp_path):
     assert min(after["eval_context_r1"], after["eval_sense_r1"]) > 0.6
     assert after["eval_target_perplexity"] < before["eval_target_perplexity"] / 2
     logs = [log for log in trainer.state.log_history if "loss" in log]
-    assert [log["phase"] for log in logs] == [1, 2, 2, 3, 3, 3]
     assert {"context_loss", "sense_loss", "lm_loss", "guide_loss", "source_lm_loss"} <= set(logs[0])
     card = (tmp_path / "README.md").read_text(encoding="utf-8")
     assert "unadapted_sense_r1" in card and "eval_source_perplexity" in card and "kept 20 of 20" in card
+    assert len(trainer.continuations) == 3 and "| Prompt | Before | After |" in card and HELD_OUT[0][1] not in card
 
 
 def test_a_format_1_adapter_still_gives_its_logits():
@@ -173,18 +204,7 @@ def test_a_plain_decoder_is_refused(tmp_path):
         make_trainer(tmp_path, tiny_backbone())
 
 
-@pytest.mark.parametrize("backbone", ["full", "lora"])
-def test_dictionary_senses_adapt_without_the_lexicon(backbone, tmp_path):
-    model = tiny_acros(sense_network="dictionary", num_atoms=24)
-    ids = torch.arange(1, 40)
-    before = model.senses_of(ids).detach()
-    trainer = make_trainer(tmp_path, model, backbone=backbone, max_steps=3)
-    trainer.train()
-    assert trainer.lexicon_sense is None
-    assert not torch.equal(model.senses_of(ids), before)
-
-
-def test_one_base_serves_several_adapters_with_their_lexicons_and_itself(acros_folder, tmp_path):
+def test_one_base_serves_several_adapters_and_itself(acros_folder, tmp_path):
     ids = torch.arange(1, 40)[None]
     trained = {}
     for name, pairs in (("first", PAIRS[:10]), ("second", PAIRS[10:])):
@@ -192,7 +212,6 @@ def test_one_base_serves_several_adapters_with_their_lexicons_and_itself(acros_f
             tmp_path / name, acros.load_model(str(acros_folder))[0], pairs, backbone="lora", max_steps=2
         )
         trainer.train()
-        assert trainer.lexicon_sense is not None
         trained[name] = trainer.model(ids).logits
 
     base, _ = acros.load_model(str(acros_folder))
@@ -205,13 +224,6 @@ def test_one_base_serves_several_adapters_with_their_lexicons_and_itself(acros_f
             torch.testing.assert_close(served(ids).logits, trained[name], atol=1e-4, rtol=1e-4)
     with served.disable_adapter():
         assert torch.equal(served(ids).logits, untouched)
-
-
-def test_an_adapters_lexicon_finds_the_translations(tmp_path):
-    trainer = make_trainer(tmp_path, backbone="lora")
-    before = trainer.evaluate(PAIRS)["eval_sense_r1"]
-    trainer.start_lexicon()
-    assert trainer.evaluate(PAIRS)["eval_sense_r1"] > before + 0.4
 
 
 @pytest.mark.parametrize("backbone", ["full", "lora"])
@@ -227,11 +239,13 @@ def test_a_vision_tower_is_not_trained_so_every_trained_weight_has_a_gradient(ba
     assert [name for name, weight in model.named_parameters() if weight.requires_grad and weight.grad is None] == []
 
 
-@pytest.mark.parametrize("is_in_arguments", [False, True])
-def test_an_adapter_that_began_without_the_lexicon_resumes_without_it(is_in_arguments, tmp_path):
-    options = {"backbone": "lora", "max_steps": 2, "save_steps": 1}
-    unbroken = trained_weights(tmp_path, lexicon=False, learning_rate=4e-4, **options)
-    checkpoint = str(tmp_path / "checkpoint-1")
-    trainer = make_trainer(tmp_path, resume_from_checkpoint=checkpoint if is_in_arguments else None, **options)
-    trainer.train(checkpoint)
-    assert_close(trainer.model.state_dict(), unbroken, rtol=0, atol=0)
+def test_a_checkpoint_of_the_earlier_quick_recipe_loads_but_does_not_resume(tmp_path):
+    options = {"max_steps": 2, "save_steps": 1, "backbone": "full"}
+    trained_weights(tmp_path, **options)
+    path = tmp_path / "checkpoint-1/config.json"
+    config = json.loads(path.read_text())
+    del config["training_runs"][-1]["settings"]["text_length"]
+    path.write_text(json.dumps(config))
+    load_model(str(path.parent))
+    with pytest.raises(ValueError, match="earlier quick recipe"):
+        make_trainer(tmp_path, **options).train(str(path.parent))

@@ -25,6 +25,7 @@ class Teacher:
     copy kept, on `device`, and run apart.
 
     Attributes:
+        backbone: The copy, or the model's own.
         logits_of: The teacher's head, from states (N,D) to logits (N,V).
     """
 
@@ -34,6 +35,7 @@ class Teacher:
         if backbone_is_trained:
             self._copy = copy.deepcopy(model.backbone).eval().to(device)
             self.logits_of = Head(self._copy)
+        self.backbone = self._copy or model.backbone
 
     def own_weights(self) -> list[Tensor]:
         """Return the weights that the teacher does not share with the model, and that no checkpoint holds."""
