@@ -21,11 +21,7 @@ markdown_extensions:
       # GitHub's anchors, so that a link works there too.
       slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}
   - pymdownx.highlight
-  - pymdownx.superfences:
-      custom_fences:
-        - name: mermaid
-          class: mermaid
-          format: !!python/name:pymdownx.superfences.fence_code_format
+  - pymdownx.superfences
 
 plugins:
   - search
@@ -47,43 +43,27 @@ plugins:
 
 nav:
   - Start: index.md
-  - Concepts: concepts.md
   - The demo: demo.md
-  - What's new: upgrading.md
+  - Upgrading: upgrading.md
   - Guides:
       - chat.md
       - serving.md
-      - meanings.md
-      - senses.md
-      - word-edits.md
-      - tagging.md
-      - adapting.md
-      - reproducing.md
-  - Results:
-      - verified.md
-      - langfir-results.md
-      - dictionary-results.md
-      - acros-results.md
-      - sensia-results.md
-      - differences.md
-  - Languages:
       - langfir.md
-      - check.md
-      - benchmark.md
-  - Senses:
-      - model.md
-      - backbones.md
-      - dictionary.md
+      - meanings.md
+      - tagging.md
+      - senses.md
       - induction.md
-      - sensia.md
+      - word-edits.md
+      - adapting.md
       - evaluation.md
-  - Files and running:
+  - Results:
+      - langfir-results.md
+      - acros-results.md
+  - Reference:
+      - model.md
       - input-files.md
-      - formats.md
-      - hooks.md
-      - hub.md
       - limits.md
-  - API reference:
+      - formats.md
       - acros: api/acros.md
       - langfir: api/langfir.md
       - Training: api/training.md

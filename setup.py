@@ -38,7 +38,7 @@ EXTRAS = {
 
 setup(
     name="acros-langfir",
-    version="0.2.0",
+    version="0.3.0",
     description="Read and steer meaning and language in a Transformers model you already have",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

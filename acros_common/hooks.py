@@ -1,7 +1,7 @@
 """The one way to change or read a model while it runs, and leave it as it was.
 
 An edit is a list of `Hook`s: modules, each with a function of a value and the `Pass`. `attach` alone knows of threads
-and tasks, rows and beams, steps, compiling, copies and removal. docs/hooks.md says which calls an edit reaches.
+and tasks, rows and beams, steps, compiling, copies and removal. docs/model.md says which calls an edit reaches.
 
 Every hook is a wrapper around a method, set on the instance. Unlike PyTorch's own hooks, a wrapper also sees a direct
 call of `forward`, as PEFT makes, and comes before any recorder of hidden states.

@@ -5,7 +5,9 @@ With no --data the model writes its own text to learn from. That takes about eig
 
 import sys
 
+from huggingface_hub.utils import enable_progress_bars
 from transformers import PreTrainedTokenizerBase
+from transformers.utils.logging import disable_progress_bar
 
 import acros
 from acros.cli import one_line_errors
@@ -25,13 +27,17 @@ PROMPT = "They walked to the bank and"
 
 
 def main() -> None:
+    disable_progress_bar()  # Those of loading and saving weights.
+    enable_progress_bars()  # A download's stays.
+    print("[1/3] Finding the senses in the model's embeddings, and training it to read them in one pass.", flush=True)
     with one_line_errors("run_induction.py"):
-        trainer = induce(sys.argv[1:], output_dir="runs/example", logging_strategy="no")
+        trainer = induce(sys.argv[1:], output_dir="runs/example", logging_strategy="no", disable_tqdm=False)
     if trainer is None:  # Only the main process reports, and a dry run has nothing to report.
         return
 
     model, tokenizer = acros.load_model(trainer.args.output_dir)
     report(trainer.run_results())
+    print(f"\n[2/3] Reading words with the model that is now in {trainer.args.output_dir}.")
     if model.config.sense_network == "meanings":
         compare_with_untrained(model, tokenizer)
 
@@ -41,7 +47,7 @@ def main() -> None:
 
     top_sense = senses_by_sentence[0][0]
     edit = acros.read_as(model, tokenizer, WORD, top_sense)
-    print(f"\nReading {WORD!r} as: {', '.join(top_sense.neighbours)}")
+    print(f"\n[3/3] Editing {WORD!r}, so that the model reads it as: {', '.join(top_sense.neighbours)}")
     print(f"before: {continue_prompt(model, tokenizer)!r}")
     with edit.apply(model):
         print(f" after: {continue_prompt(model, tokenizer)!r}")

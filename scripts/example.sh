@@ -3,6 +3,6 @@
 source "$(dirname "$0")/environment.sh"
 install_project ""
 
-step "Running examples/run_induction.py. The first run downloads the model"
+step "Teaching SmolLM2-135M to read word senses, in about 8 minutes. The first run downloads it"
 export TRANSFORMERS_VERBOSITY=${TRANSFORMERS_VERBOSITY:-error} HF_HUB_VERBOSITY=${HF_HUB_VERBOSITY:-error}
 python examples/run_induction.py "$@"

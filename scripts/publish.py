@@ -75,7 +75,7 @@ SPACE_CARD = """---
 
 # The demo of acros-langfir
 
-Steer the language of `{chat_model}`, and show and edit the senses of a word in `{senses}`.
+Keep `{chat_model}` in its user's language, and find and edit the meanings of a word with `{senses}`.
 
 {mark}
 """
@@ -179,8 +179,8 @@ def artifacts_of(flags: argparse.Namespace) -> list[Artifact]:
     ]
 
 
-def write_space(folder: Path, chat_model: str, senses: str) -> dict[str, Path]:
-    """Write the demo as a Space that loads these two repositories, and return its files."""
+def write_space(folder: Path, chat_model: str, guard: str, senses: str) -> dict[str, Path]:
+    """Write the demo as a Space that loads these three repositories, and return its files."""
     sources = {path.relative_to(ROOT).as_posix(): path for pattern in SOURCES for path in ROOT.glob(pattern)}
     copied = {**sources, "demo.py": ROOT / "examples" / "demo.py", "LICENSE": ROOT / "LICENSE"}
     header = SpaceCardData(
@@ -190,11 +190,11 @@ def write_space(folder: Path, chat_model: str, senses: str) -> dict[str, Path]:
         python_version="{}.{}".format(*sys.version_info),
         app_file="app.py",
         license="apache-2.0",
-        models=[chat_model, senses],
+        models=[chat_model, guard, senses],
     )
     requirements = [line for line in metadata.requires(DISTRIBUTION) or () if "extra ==" not in line]
     written = {
-        "app.py": APP.format(flags=json.dumps(["--chat_model", chat_model, "--sense_model", senses])),
+        "app.py": APP.format(flags=json.dumps(["--chat_model", chat_model, "--guard", guard, "--sense_model", senses])),
         "requirements.txt": "\n".join(requirements) + "\n",
         CARD: SPACE_CARD.format(header=header.to_yaml(), chat_model=chat_model, senses=senses, mark=CARD_MARK),
     }
@@ -255,7 +255,8 @@ def publish(flags: argparse.Namespace) -> None:
         if not is_built:
             artifact.build()
     print(f"[{count}/{count}] Writing {space}", flush=True)
-    space_files = write_space(space, flags.chat_model, f"{flags.organisation}/{artifacts[0].folder.name}")
+    senses, guard = (f"{flags.organisation}/{artifact.folder.name}" for artifact in artifacts[:2])
+    space_files = write_space(space, flags.chat_model, guard, senses)
     if flags.no_push:
         print("Nothing was pushed. Run the same without --no_push to publish it.")
         return

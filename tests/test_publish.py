@@ -56,9 +56,11 @@ sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr
 import demo, gradio
 build_page, results = demo.build_page, {}
 def build_and_use(chat, senses):
-    clamp = chat.clamp(*demo.language_sample("German", "", ""))
-    results["answers"] = next(chat.answers("Why?", clamp, 1.0))
-    results["shares"] = senses.shares("The bank lends.", "The river bank.", "bank")
+    turn = demo.Turn("Why?")
+    chat.max_new_tokens = 4
+    list(chat.answer([turn], ""))
+    results["note"] = turn.guarded.note
+    results["uses"] = len(senses.meanings("bank", ["The bank lends.", "The river bank."]).uses)
     results["senses"] = senses.model.name_or_path
     return build_page(chat, senses)
 demo.build_page = build_and_use
@@ -143,7 +145,7 @@ def test_the_export_gets_a_number_of_examples_only_if_one_is_given(argv, options
 
 
 def test_a_space_replaces_the_hubs_card_and_its_own_files_and_nothing_else(script, hub, tmp_path):
-    written = script.write_space(tmp_path, "maker/chat", SENSES)
+    written = script.write_space(tmp_path, "maker/chat", "lab/guard", SENSES)
     files = {name: written[name] for name in ("app.py", "README.md", "hub_acros.py")}
     repository = Repository("me/space", space_sdk="gradio")
     push(repository, script.SPACE, files, "First")
@@ -250,5 +252,5 @@ def test_the_spaces_files_are_enough_to_build_the_app(published, tmp_path):
 
     app = last_line(published.python("-c", AS_A_SPACE, cwd=tmp_path))
     assert (app["title"], app["share"], app["senses"]) == ("acros-langfir", False, SENSES)
-    assert len(app["answers"]) == 2 and all(app["shares"])
+    assert app["note"] and app["uses"] == 2
     assert app["files"] and all(file.startswith(str(tmp_path)) for file in app["files"])

@@ -17,10 +17,10 @@ def test_the_examples_run(backbone_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(backbone_folder, "tiny")
     tiny_tokenizer(chat_template=TURNS).save_pretrained("tiny")
-    language, senses = (re.sub(r"(HuggingFaceTB|ibm-granite)/[\w.-]+", "tiny", code) for code, _ in EXAMPLES)
+    language, meanings = (re.sub(r"(HuggingFaceTB|ibm-granite)/[\w.-]+", "tiny", code) for code, _ in EXAMPLES)
 
     assert [bool(answer.strip()) for answer in printed_by(language)] == [True, True]
-    assert [len(line.split(", ")) for line in printed_by(senses)] == [6, 6]
+    assert sum(int(line.split()[0]) for line in printed_by(meanings)) == 30
 
 
 def anchors(page):

@@ -14,7 +14,14 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import (
+    PrinterCallback,
+    ProgressCallback,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+)
 from transformers.trainer_utils import TrainOutput
 
 from acros.trainer.arguments import PathwayArguments
@@ -64,6 +71,10 @@ class PathwayTrainer(SafeSaving):
             _check_backbone_can_be_named(model, args.output_dir)
         super().__init__(model, args, **kwargs)
         self.add_callback(_RequireFiniteGradients())
+        if args.logging_strategy == "no":  # The Trainer would still print its last logs.
+            self.remove_callback(PrinterCallback)
+            if self.pop_callback(ProgressCallback):
+                self.add_callback(_ProgressAlone())
         model.tokenizer = self.processing_class
         self.results: dict[str, float] = {}
         self._earlier_runs = list(model.config.training_runs)
@@ -300,6 +311,13 @@ def _divergence_error(quantity: str, args: TrainingArguments, state: TrainerStat
     return FloatingPointError(
         f"the {quantity} is not finite at step {step}; {kept}. Lower learning_rate, or use float32"
     )
+
+
+class _ProgressAlone(ProgressCallback):
+    """The Trainer's progress bar, without its logs."""
+
+    def on_log(self, *args: Any, **kwargs: Any) -> None:
+        """Print nothing."""
 
 
 class _RequireFiniteGradients(TrainerCallback):

@@ -1,4 +1,4 @@
-"""The directions of the paper's baselines (its appendix A.4). docs/benchmark.md gives our reading of each.
+"""The directions of the paper's baselines (its appendix A.4). docs/langfir.md gives our reading of each.
 
 Shapes: S sentences, N tokens, D width, F features. `target` and `source` are sentences' mean residuals, (S,D).
 """

@@ -9,18 +9,21 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from support.paths import EXAMPLES
-from support.tiny import TURNS, sentences, tiny_backbone, tiny_tokenizer
+from support.paths import EXAMPLES, ROOT
+from support.scripted import chat_tokenizer
+from support.tiny import tiny_backbone
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-PATIENCE_MS = 60_000
-MARKUP = '<img id="markup" src="/missing.png"> **bold** ${1+1}'
+PATIENCE_MS = 30_000
+MARKUP = '<img id="markup" src="/missing.png"> **bold** ${1+1} {{2}}'
+ENGLISH, GERMAN = "The river goes to the sea.", "Der Fluss fließt in das Meer."
+GERMAN_QUESTION, ENDLESS = "Wohin fließt der Fluss am Ende?", "Please go on for a long time."
 
 pytestmark = [pytest.mark.real, pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")]
 
 # The demo, which logs and refuses any connection or name look-up of its own that leaves loopback.
-ON_LOOPBACK_ONLY = """
-import functools, runpy, sys
+ON_LOOPBACK_ONLY = f"""
+import copy, runpy, sys, time
 
 def refuse_other_hosts(event, arguments):
     if event == "socket.getaddrinfo":
@@ -35,8 +38,19 @@ def refuse_other_hosts(event, arguments):
 
 sys.addaudithook(refuse_other_hosts)
 
-import langfir  # A random model writes no language for the guard to find, so every token is steered.
-langfir.generate = functools.partial(langfir.generate, guard=False)
+import langfir
+from support.scripted import Script
+complete = langfir.complete
+
+def scripted(model, tokenizer, chats, guards, **options):  # A random model writes no language for the guard to find.
+    is_endless = chats[0][-1]["content"].endswith({ENDLESS!r})
+    answers = ["We go on" + " and on" * 150 + " to the end."] if is_endless else [{ENGLISH!r}, {GERMAN!r}]
+    model = copy.deepcopy(model)  # A script serves one call at a time.
+    script = Script(model, tokenizer, {{"": answers}})
+    slowly = lambda ids, scores: time.sleep(0.05 * is_endless) or script(ids, scores)
+    return complete(model, tokenizer, chats, guards, logits_processor=[slowly], **options)
+
+langfir.complete = scripted
 
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
@@ -46,13 +60,15 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    tiny_backbone(max_position_embeddings=1024).save_pretrained(folder)
-    tiny_tokenizer(chat_template=TURNS).save_pretrained(folder)
+    tokenizer = chat_tokenizer()
+    tiny_backbone(vocab_size=len(tokenizer), max_position_embeddings=2048).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
     # Without these, the demo's own settings decide where it listens and what it sends.
     left_out = re.compile(r"GRADIO_.*|.*_PROXY|HF_HUB_DISABLE_TELEMETRY|HF_HUB_OFFLINE", re.IGNORECASE)
     environment = {name: value for name, value in os.environ.items() if not left_out.fullmatch(name)}
     command = [sys.executable, "-u", "-c", ON_LOOPBACK_ONLY, EXAMPLES / "demo.py"]
-    command += ["--chat_model", folder, "--sense_model", folder, "--max_new_tokens", "8"]
+    command += ["--chat_model", folder, "--sense_model", folder, "--languages", "de", "--max_new_tokens", "900"]
+    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
     with subprocess.Popen(
         command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as server:
@@ -68,7 +84,7 @@ def address(tmp_path_factory):
         finally:
             server.kill()
             log += server.stdout.read()
-    assert "[3/3] Building" in log
+    assert "[2/3] Making its guard" in log
     assert "left loopback" not in log, log
     assert "Traceback" not in log, log
 
@@ -113,79 +129,108 @@ def box(page, label):
     return page.get_by_role("textbox", name=re.compile(f"^{label}"))
 
 
-def problem(page):
-    return page.get_by_role("tabpanel").get_by_role("textbox", name="Please check your input")
-
-
 def click(page, name, role="button"):
     page.get_by_role(role, name=name, exact=True).click()
 
 
-def choose_language(page, name):
-    page.get_by_label("Language", exact=True).click()
-    page.get_by_role("option", name=name).click()
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
 
 
-def finished_text(page, label, expect):
-    expect(box(page, label)).not_to_have_value("")
+def say(page, text):
+    box(page, "Message").fill(text)
+    click(page, "Send")
+
+
+def settle(page, expect):
     expect(page.locator(".generating")).to_have_count(0)
-    return box(page, label).input_value()
 
 
-def test_two_visitors_chat_in_their_own_languages(visitors, expect):
+def test_two_visitors_have_their_own_chats_with_corrections_marked(visitors, expect):
     first, second = visitors
-    choose_language(first, "German")
-    choose_language(second, "Another language")
-    box(second, "Language code").fill("es")
-    box(second, "Sentences").fill("\n".join(sentences("es")))
-    for page in visitors:
-        box(page, "Question").fill("What is a bank?")
-        click(page, "Answer")
-    plain = [finished_text(page, "Unsteered answer", expect) for page in visitors]
-    steered = [finished_text(page, "Steered answer", expect) for page in visitors]
-    assert plain[0] == plain[1]
-    assert len({plain[0], *steered}) == 3
+    say(first, GERMAN_QUESTION)
+    say(second, f"Kolik stojí ten most a kdy byl postaven? {MARKUP}")
+    expect(region(first, "Guarded reply")).to_contain_text("Held to de")
+    expect(region(first, "Guarded reply").locator("del")).to_contain_text("The")
+    expect(region(first, "Plain reply")).to_contain_text(ENGLISH)
+    expect(region(second, "Guarded reply")).to_contain_text("stood down")
+    expect(second.locator(".question")).to_contain_text(MARKUP)
+    assert second.locator("#markup").count() == 0
 
-    first.get_by_role("spinbutton").fill("0")
-    click(first, "Answer")
-    expect(box(first, "Steered answer")).to_have_value(plain[0])
-    expect(box(second, "Steered answer")).to_have_value(steered[1])
+    say(first, "Und wer hat diese Brücke gebaut?")
+    expect(region(first, "Guarded reply").nth(1)).to_contain_text(GERMAN)
+    expect(region(second, "Guarded reply")).to_have_count(1)
 
 
-def test_a_bad_question_gets_a_message(visitors, expect):
+def test_an_error_goes_at_once_and_a_new_message_or_stop_ends_a_running_answer(visitors, expect):
     page = visitors[0]
-    click(page, "Chat", "tab")
-    for question, message in [("", "the question is empty"), ("a" * 501, "has 501 characters")]:
-        box(page, "Question").fill(question)
-        click(page, "Answer")
-        expect(problem(page)).to_have_value(re.compile(message))
-    box(page, "Question").fill("Why?")
-    click(page, "Answer")
-    expect(problem(page)).to_be_hidden()
+    click(page, "New chat")
+    say(page, "")
+    expect(page.get_by_role("alert")).to_contain_text("the message is empty")
+    say(page, ENDLESS)
+    expect(page.get_by_role("alert")).to_have_count(0)
+    expect(region(page, "Plain reply")).to_contain_text("and on")
+    click(page, "Stop")
+    settle(page, expect)
+    assert "the end" not in region(page, "Plain reply").inner_text()
+
+    click(page, "New chat")
+    expect(region(page, "Plain reply")).to_have_count(0)
+    say(page, ENDLESS)
+    expect(region(page, "Plain reply")).to_contain_text("and on")
+    say(page, GERMAN_QUESTION)
+    expect(region(page, "Guarded reply").last).to_contain_text("Held to de")
+    settle(page, expect)
+    expect(region(page, "Guarded reply").last).to_contain_text(GERMAN)
+    assert "the end" not in region(page, "Plain reply").first.inner_text()
 
 
-def test_a_meaning_changes_the_continuation_and_markup_stays_text(visitors, expect):
-    page, other = visitors
-    for each in visitors:
-        click(each, "Senses", "tab")
-    box(page, "Second sentence").fill(MARKUP)
-    click(page, "Show the senses")
-    expect(problem(page)).to_have_value(re.compile(f"'bank' is not a word of '{re.escape(MARKUP)}'"))
-    assert page.locator("#markup").count() == 0
+def test_your_own_word_in_one_paragraph_is_found_edited_and_kept_on_reload(visitors, expect):
+    page = visitors[0]
+    paragraph = f"The river rose. We crossed the river {MARKUP}. A river is wide."
+    click(page, "Meanings", "tab")
+    box(page, "Word").fill("zebra")
+    click(page, "Find its meanings")
+    expect(page.get_by_role("alert")).to_contain_text("zebra")
+    box(page, "Texts").fill(paragraph)
+    box(page, "Word").clear()
+    box(page, "Word").press_sequentially("river\n")
+    expect(region(page, "Meaning 1")).to_contain_text("3 of 3 uses")
+    expect(region(page, "Meaning 1")).to_contain_text(MARKUP)
+    assert page.get_by_role("alert").count() == page.locator("#markup").count() == 0
 
-    box(page, "Second sentence").fill(f"{MARKUP} bank")
-    box(page, "Text to continue").fill("bank")
-    click(page, "Show the senses")
-    expect(page.get_by_role("meter").first).to_be_visible()
-    expect(problem(page)).to_be_hidden()
     page.get_by_role("radio").first.check()
-    edited = finished_text(page, "Edited continuation", expect)
-    assert edited != finished_text(page, "Unedited continuation", expect)
-
-    box(page, "Text to continue").fill(f"{MARKUP} bank")
+    expect(region(page, "Edited continuation")).to_contain_text("We talked about the river")
+    settle(page, expect)
+    box(page, "Meaning").fill("money")
+    box(page, "Text to continue").fill("No such word")
     click(page, "Continue")
-    expect(box(page, "Edited continuation")).to_have_value(re.compile(f"^{re.escape(MARKUP)} bank"))
-    assert page.locator("#markup").count() == 0
+    expect(page.get_by_role("alert")).to_contain_text("lacks 'river'")
+    box(page, "Text to continue").fill("river")
+    click(page, "Continue")
+    expect(region(page, "Edited continuation")).to_be_visible()
+    box(page, "Word").fill("mill")
+    expect(region(page, "Edited continuation")).to_have_count(0)
 
-    click(other, "Continue")
-    expect(problem(other)).to_have_value(re.compile("no meaning is chosen"))
+    page.reload()
+    click(page, "Meanings", "tab")
+    expect(box(page, "Texts")).to_have_value(paragraph)
+    expect(box(page, "Text to continue")).to_have_value(re.compile("mill"))
+
+
+def test_a_dark_phone_gets_wide_boxes_with_borders_and_can_upload(browser, address, expect, tmp_path):
+    page = browser.new_page(viewport={"width": 390, "height": 800}, color_scheme="dark")
+    page.goto(address)
+    say(page, GERMAN_QUESTION)
+    expect(region(page, "Guarded reply")).to_contain_text("Held to de")
+    assert region(page, "Guarded reply").bounding_box()["width"] > 280
+    expect(region(page, "Guarded reply")).to_have_css("border-top-width", "1px")
+
+    (tmp_path / "mine.csv").write_text("id,text\n1,One spring\n2,Two springs\n")
+    click(page, "Meanings", "tab")
+    page.get_by_text("Or a file").click()
+    page.locator("input[type=file]").set_input_files(tmp_path / "mine.csv")
+    expect(page.locator(".file-preview")).to_contain_text("mine")
+    click(page, "Find its meanings")
+    expect(region(page, "Meaning 1")).to_contain_text("2 of 2 uses")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -1,6 +1,6 @@
 """Each causal family of Transformers equals its backbone at gate 0, or is refused by name.
 
-`python tests/model/test_every_family.py`, with `tests` on the path, writes the last section of docs/backbones.md.
+`python tests/model/test_every_family.py`, with `tests` on the path, writes families.md beside it.
 """
 
 import re
@@ -20,7 +20,7 @@ from support.families import ALL_FAMILIES, tiny_family
 from support.paths import ROOT
 from support.tiny import random_ids, with_open_gate
 
-PAGE = ROOT / "docs/backbones.md"
+PAGE = ROOT / "tests/model/families.md"
 HEADING = "## Backbones for ACROS"
 QUICK = ("llama", "falcon_h1", "qwen3_moe", "lfm2", "bloom", "mamba")
 IDS = random_ids(2, 6) + 2
@@ -115,10 +115,9 @@ def write_page():
         by_outcome[outcome_of(family)].append(f"`{family}`")
     lines = [
         PAGE.read_text(encoding="utf-8").partition(HEADING)[0] + HEADING,
-        f"`tests/model/test_every_family.py` writes this section, from tiny random models of the {len(ALL_FAMILIES)} "
+        f"`tests/model/test_every_family.py` writes this file, from tiny random models of the {len(ALL_FAMILIES)} "
         f"causal families of\nTransformers {transformers.__version__}. A family works if, at gate 0, it has its "
-        "backbone's logits, loss, other outputs and cached\ngeneration, and if it reloads whole. "
-        "[A few](model.md#which-backbones) have been run with their real weights.\n"
+        "backbone's logits, loss, other outputs and cached\ngeneration, and if it reloads whole.\n"
         "`mistral3` and `qwen3_vl` have no causal class, and work too.",
     ]
     for outcome in sorted(by_outcome, key=lambda outcome: ("WRN".index(outcome[0]), outcome)):

@@ -31,7 +31,7 @@ GUIDES = {
     "word-edits.md": "'current': 'the flow of water'",
     "tagging.md": "turned down",
     "adapting.md": "saved to runs/base-id",
-    "reproducing.md": "untrained",
+    "evaluation.md": "untrained",
 }
 
 ANY_EXPORT = """
@@ -42,15 +42,10 @@ Fidelity.is_poor = False  # A random model writes no language.
 
 # The other pages take the reader's own files and a few names as given.
 REFERENCE_PAGES = {
-    "check.md": "stronger",
-    "dictionary.md": "saved to runs/senses",
-    "evaluation.md": "mrr",
-    "hooks.md": "Answer: ",
     "induction.md": "saved to runs/trained",
     "input-files.md": "Reading export.csv",
     "langfir.md": "unsteered: ",
-    "model.md": "acros",
-    "sensia.md": "['id']",
+    "model.md": "Answer: ",
 }
 GIVEN_NAMES = """
 import acros
@@ -67,7 +62,7 @@ german.save_pretrained("vectors")
 """
 
 # These pages' commands are long runs on public data, or start a server. Their own tests run them at a small size.
-NOT_FOLLOWED = {"benchmark.md", "demo.md", "upgrading.md", *(page.name for page in DOCS.glob("*-results.md"))}
+NOT_FOLLOWED = {"demo.md", "upgrading.md", *(page.name for page in DOCS.glob("*-results.md"))}
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +103,7 @@ def write_lines(path, lines, encoding="utf-8"):
 
 
 def write_public_data(folder):
-    """Model-written stand-ins, at the paths that the guide to reproducing a table names."""
+    """Model-written stand-ins, at the paths that the guide to evaluation names."""
     write_lines(folder / "flores200/devtest/eng_Latn.devtest", sentences("en"))
     write_lines(folder / "lama/lama_smollm2.json", ['[{"prompt": "One of", "answer": "the"}]'])
     write_lines(folder / "wordsim/wordsim353.tsv", ["cat\tdog\t7.5", "car\ttree\t1", "sea\tlake\t8"])
@@ -118,11 +113,7 @@ def write_public_data(folder):
 def write_readers_files(folder):
     write_lines(folder / "corpus.txt", prose()[:12])
     write_lines(folder / "german.txt", sentences("de"))
-    write_lines(folder / "en.txt", [sentence[:40] for sentence in sentences("en")])
-    write_lines(folder / "id.txt", [sentence[:40] for sentence in sentences("id")])
-    write_lines(folder / "mine.csv", ["prompt", "Where is the river?", "Who built the mill?"])
     write_lines(folder / "export.csv", ["id,body", "1,The café is open."], encoding="cp1252")
-    write_lines(folder / "simlex.txt", ["# word, word, rating", "cat\tdog\t7.5"])
     (folder / "corpus.jsonl.gz").write_bytes(gzip.compress(b'{"text": "The river rose."}\n'))
 
 

@@ -16,6 +16,6 @@ def test_the_guard_turns_the_english_answer_that_the_readme_shows_into_german():
     assert default_identifier().is_in(plain, "en") and default_identifier().is_in(guarded, "de") and "503" in guarded
 
 
-def test_the_senses_are_those_that_the_readme_shows():
+def test_the_meanings_are_those_that_the_readme_shows():
     snippet, shown = EXAMPLES[1]
     assert printed_by(snippet) == shown.splitlines()
