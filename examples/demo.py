@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 
 import gradio as gr
 import jinja2
+import langcodes
 import torch
 from gradio.components import Component
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -75,7 +76,7 @@ CONTINUATIONS = template(
     </section>{% endfor %}</div>"""
 )
 STYLE = """
-.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(260px, 100%), 1fr)); gap: 12px; }
+.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(210px, 100%), 1fr)); gap: 12px; }
 .pair section, .problem { border: 1px solid var(--body-text-color-subdued); border-radius: 8px; padding: 8px 12px; }
 .pair p, .question, .problem { white-space: pre-wrap; overflow-wrap: anywhere; }
 .pair h4 { margin: 0; } .pair meter { width: 100%; } .pair del { color: #e5484d; } .problem { border-color: #e5484d; }
@@ -183,13 +184,19 @@ class Chat:
         made = [one for one in answer.corrections if one.succeeded]
         befores = [self.tokenizer.decode(answer.tokens[: one.position], skip_special_tokens=True) for one in made]
         if answer.language is None:
-            note = f"The guard stood down. It holds only these languages: {', '.join(self.guard.languages)}."
+            note = (
+                f"The guard stood down. It holds only these languages: {', '.join(map(name_of, self.guard.languages))}."
+            )
         elif len(made) < len(answer.corrections):
-            note = f"The guard could not keep all of this in {answer.language}."
+            note = f"The guard could not keep all of this in {name_of(answer.language)}."
         else:
-            note = f"Held to {answer.language}. " + ("It wrote the struck text again." if made else "It was right.")
+            note = f"Held to {name_of(answer.language)}, " + ("in place of the struck text." if made else "unchanged.")
         note += "" if answer.ended else f" Cut at {self.max_new_tokens} tokens."
         return Reply(text, [(len(before), one.discarded) for before, one in zip(befores, made, strict=True)], note)
+
+
+def name_of(code: str) -> str:
+    return langcodes.get(code).display_name()
 
 
 def messages_of(turns: Sequence[Turn], article: str, side: str) -> list[dict[str, str]]:

@@ -150,7 +150,7 @@ def test_two_visitors_have_their_own_chats_with_corrections_marked(visitors, exp
     first, second = visitors
     say(first, GERMAN_QUESTION)
     say(second, f"Kolik stojí ten most a kdy byl postaven? {MARKUP}")
-    expect(region(first, "Guarded reply")).to_contain_text("Held to de")
+    expect(region(first, "Guarded reply")).to_contain_text("Held to German")
     expect(region(first, "Guarded reply").locator("del")).to_contain_text("The")
     expect(region(first, "Plain reply")).to_contain_text(ENGLISH)
     expect(region(second, "Guarded reply")).to_contain_text("stood down")
@@ -179,7 +179,7 @@ def test_an_error_goes_at_once_and_a_new_message_or_stop_ends_a_running_answer(v
     say(page, ENDLESS)
     expect(region(page, "Plain reply")).to_contain_text("and on")
     say(page, GERMAN_QUESTION)
-    expect(region(page, "Guarded reply").last).to_contain_text("Held to de")
+    expect(region(page, "Guarded reply").last).to_contain_text("Held to German")
     settle(page, expect)
     expect(region(page, "Guarded reply").last).to_contain_text(GERMAN)
     assert "the end" not in region(page, "Plain reply").first.inner_text()
@@ -222,7 +222,7 @@ def test_a_dark_phone_gets_wide_boxes_with_borders_and_can_upload(browser, addre
     page = browser.new_page(viewport={"width": 390, "height": 800}, color_scheme="dark")
     page.goto(address)
     say(page, GERMAN_QUESTION)
-    expect(region(page, "Guarded reply")).to_contain_text("Held to de")
+    expect(region(page, "Guarded reply")).to_contain_text("Held to German")
     assert region(page, "Guarded reply").bounding_box()["width"] > 280
     expect(region(page, "Guarded reply")).to_have_css("border-top-width", "1px")
 

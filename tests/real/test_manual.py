@@ -114,6 +114,7 @@ def write_readers_files(folder):
     write_lines(folder / "corpus.txt", prose()[:12])
     write_lines(folder / "german.txt", sentences("de"))
     write_lines(folder / "export.csv", ["id,body", "1,The café is open."], encoding="cp1252")
+    write_lines(folder / "simlex.txt", ["# word, word, rating", "cat\tdog\t7.5"])
     (folder / "corpus.jsonl.gz").write_bytes(gzip.compress(b'{"text": "The river rose."}\n'))
 
 
