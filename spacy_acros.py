@@ -39,14 +39,14 @@ class SenseTagger:
                 tag = word.tag()
                 for span in filter(None, (tag.span, tag.particle)):
                     for token in doc.char_span(*span) or ():
-                        doc.user_data[STORED, token.idx] = asdict(tag)
+                        doc.user_data[f"{STORED} {token.idx}"] = asdict(tag)
             yield doc
 
 
 def _sense_of(token: Token) -> TaggedWord | None:
     from acros.wsd.tagging import RunnerUp, TaggedWord
 
-    stored = token.doc.user_data.get((STORED, token.idx))
+    stored = token.doc.user_data.get(f"{STORED} {token.idx}")
     if stored is None:
         return None
     spans = {name: stored[name] and tuple(stored[name]) for name in ("span", "particle")}  # Saving makes them lists.

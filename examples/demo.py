@@ -201,7 +201,7 @@ def name_of(code: str) -> str:
 
 def messages_of(turns: Sequence[Turn], article: str, side: str) -> list[dict[str, str]]:
     """Return one side's conversation up to the last question. The article stands before the first."""
-    messages = []
+    messages: list[dict[str, str]] = []
     for turn in turns:
         content = turn.question if messages else f"{article}\n\n{turn.question}".lstrip()
         messages += [{"role": "user", "content": content}, {"role": "assistant", "content": getattr(turn, side).text}]
@@ -278,7 +278,7 @@ def kept_on_reload(page: gr.Blocks, *boxes: gr.Textbox) -> None:
     """Keep what is typed into `boxes` in the visitor's own browser."""
     for box in boxes:
         key = f"acros-langfir {box.label}"
-        box.input(None, box, js=f"text => sessionStorage.setItem({key!r}, text)")
+        box.change(None, box, js=f"text => sessionStorage.setItem({key!r}, text)")
         page.load(None, box, box, js=f"text => sessionStorage.getItem({key!r}) ?? text")
 
 
@@ -356,7 +356,8 @@ def add_meanings_tab(page: gr.Blocks, words: Words) -> None:
         yield {written: ""}
         text, its_word = checked(text, "the text to continue"), checked(its_word, "the word", MAX_WORD_CHARACTERS)
         with closing(words.continuations(text, its_word, checked(gloss, "the meaning"))) as steps:
-            yield from ({written: CONTINUATIONS.render(prompt=text, texts=texts)} for texts in steps)
+            for texts in steps:
+                yield {written: CONTINUATIONS.render(prompt=text, texts=texts)}
 
     # As a default argument, this shows the progress bars of `find_meanings` on the page.
     tracker = gr.Progress(track_tqdm=True)
@@ -382,7 +383,7 @@ def add_meanings_tab(page: gr.Blocks, words: Words) -> None:
     on([write.click, prompt.submit, meaning.submit], edit, [visit, prompt, word, meaning], [edit_problem, written])
     on([choice.input], edit, [visit, prompt, word, choice], [edit_problem, written])
     on([stop.click], Visit.stop, [visit], [])
-    word.input(new_word, [visit, word], results, trigger_mode="always_last", show_progress="hidden")
+    word.change(new_word, [visit, word], results, trigger_mode="always_last", show_progress="hidden")
     choice.input(None, choice, meaning, js="name => name")
     word.change(None, word, [prompt, meaning], js=f"word => [{OPENING!r}.replace('{{}}', () => word.trim()), '']")
     kept_on_reload(page, word, pasted)

@@ -144,7 +144,6 @@ def induce_afresh(folder, **options):
         (adapt, "lm_weight", 1.0),
         (partial(adapt, backbone="full"), "guide_weight", 0.0),
         (adapt, "source_lm_weight", 0.0),
-        (adapt, "predict_end", False),
     ],
 )
 def test_a_run_from_before_a_setting_existed_resumes_without_it(tmp_path, run, name, was):

@@ -73,7 +73,8 @@ def _trained(start: Tensor, rarity: Tensor, rows: list[Tensor], generator: torch
         is_kept[starts] = True  # An empty sum has no direction.
         sums = F.embedding_bag(tokens, entries * rarity, starts, mode="sum", per_sample_weights=is_kept.float())
         optimizer.zero_grad()
-        info_nce(*F.normalize(sums, dim=-1).chunk(2), TEMPERATURE).backward()
+        sources, targets = F.normalize(sums, dim=-1).chunk(2)
+        info_nce(sources, targets, TEMPERATURE).backward()
         optimizer.step()
         schedule.step()
     return entries.detach()

@@ -101,6 +101,7 @@ class SensiaTrainer(PathwayTrainer):
 
     kind = "sensia"
     args: SensiaArguments
+    model: Any  # PEFT's wrapper until the adapters are merged, and otherwise the ACROS model
     control: TrainerControl
 
     def __init__(
