@@ -66,7 +66,8 @@ class _Finder:
         self.is_parsed = bool(self.tokens[0].dep or self.tokens[-1].dep)
         self.has_entities = bool(self.tokens[0].ent_iob)
         self.trusted = trusted and self.is_tagged
-        self.is_title = not any(word.islower() and word not in FUNCTION_WORDS for word in self.words)
+        has_lower_case = any(word.islower() and word not in FUNCTION_WORDS for word in self.words)
+        self.is_title = not has_lower_case and self.words[-1] != "."  # There a capital marks no name.
 
     def span(self, first: int, last: int) -> Span:
         """Return where the tokens `first` to `last` lie in the sentence's text."""
@@ -138,7 +139,7 @@ class _Finder:
     def _is_in_name(self, index: int) -> bool:
         token = self.tokens[index]
         if self.has_entities:
-            return token.ent_type_ in NAMES
+            return token.ent_type_.startswith("PER") if self.is_title else token.ent_type_ in NAMES
         if self.is_tagged:
             return token.pos_ == "PROPN"
         return self.words[index][0].isupper() and self.lower[index] not in FUNCTION_WORDS and not self.is_title

@@ -86,7 +86,7 @@ def disambiguate(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
     text: Iterable[str],
-    word: str | Sequence[Target],
+    word: str | Span | Sequence[Target],
     glosses: Sequence[str] | Sequence[Sequence[str]] | None = None,
     method: str | None = None,
     **options: Any,
@@ -131,7 +131,8 @@ def disambiguate(  # type: ignore[misc]  # The overloads leave the keywords to t
         raise ValueError(f"pos={pos!r} chooses among WordNet's meanings, not your own glosses; give one or the other")
     is_one = isinstance(text, str)
     texts = [text] if isinstance(text, str) else list(text)
-    words = _for_each(texts, word, "words", is_shared=is_one or isinstance(word, str))
+    has_one_word = is_one or isinstance(word, str) or any(isinstance(at, Integral) for at in word)
+    words = _for_each(texts, word, "words", is_shared=has_one_word)
     has_one_list = glosses is None or is_one or all(isinstance(gloss, str) for gloss in glosses)
     dictionaries = _for_each(texts, glosses, "lists of glosses", is_shared=has_one_list)
     located = [locate(*both, occurrence) for both in zip(texts, words, strict=True)]

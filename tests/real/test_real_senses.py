@@ -152,6 +152,7 @@ def test_raw_text_is_tagged_as_a_reader_reads_it(model, real_wordnet, pipeline, 
         "The mine collapsed.": ["mine", "collapse"],
         "It tastes like chicken.": ["taste", "chicken"],
         "He gave it up.": ["give up"],
+        "Bank Raises Interest Rates": ["bank", "raise", "interest rate"],
         "Call us by e-mail, or get a pen at the post\noffice.": ["call", "e-mail", "get", "pen", "post office"],
     }
     tags = acros.tag_senses(model, model.tokenizer, expected)

@@ -33,6 +33,7 @@ def test_many_texts_rank_as_each_alone_and_a_word_may_have_two_parts(tokenizer):
         assert [one.score for one in ranking] == pytest.approx([one.score for one in expected], abs=1e-3)
         assert sum(one.probability for one in ranking) + ranking.none_of_these == pytest.approx(1)
         assert (ranking.best is None) == (ranking.none_of_these > ranking[0].probability)
+    assert len(acros.disambiguate(model, tokenizer, [TEXT, TEXT], (4, 8), GLOSSES, "first-sense")) == 2
     assert acros.disambiguate(model, tokenizer, [], "bank", GLOSSES) == []
     with pytest.raises(ValueError, match="2 texts and 1 words"):
         acros.disambiguate(model, tokenizer, [TEXT, split], ["bank"], GLOSSES)
