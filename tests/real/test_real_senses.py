@@ -169,8 +169,8 @@ def test_counts_find_the_rare_meaning_that_tags_miss(model, real_wordnet):
     starts = ["We drank from", "They camped beside", "The horses stopped at", "She filled her bottle at"]
     texts = [f"{start} the spring {end}." for start in starts for end in ("near the cave", "below the ridge", "there")]
     counts = acros.count_senses(model, model.tokenizer, texts, method="one-pass")
-    water = next(one for one in counts if one.lemma == "spring")
-    assert (water.key, water.count > 8 > water.tags) == ("spring%1:17:00::", True)
+    water = [one for one in counts if one.lemma == "spring" and "water" in one.gloss]  # WordNet has two.
+    assert sum(one.count for one in water) > 10 > sum(one.tags for one in water)
 
 
 def test_glosses_that_all_miss_give_none_of_these(model):

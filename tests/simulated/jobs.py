@@ -329,9 +329,10 @@ def analyse(place):
 
 def demo(place):
     page = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "demo.py")))
-    answers = page.Chat(place.chat_model(), CHAT_TOKENIZER, 3).answers("Why?", tiny_clamp(), 1.0)
-    continuations = page.Senses(place.dictionary_senses(), TOKENIZER).continuations(TEXT, "bank", "a lender")
-    return list(answers)[-1], list(continuations)[-1]
+    turn = page.Turn("Why?")
+    list(page.Chat(place.chat_model(), CHAT_TOKENIZER, tiny_clamp(), 3).answer([turn], ""))
+    continuations = page.Words(place.dictionary_senses(), TOKENIZER).continuations(TEXT, "bank", "a lender")
+    return turn.plain.text, turn.guarded.text, list(continuations)[-1]
 
 
 XCOPA = {"premise": "Hujan turun.", "choice1": "Jalan basah.", "choice2": "Kering.", "question": "effect", "label": 0}
