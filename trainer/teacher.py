@@ -18,6 +18,13 @@ from modeling_acros import AcrosForCausalLM, AcrosOutput
 from storage_acros import SCRATCH_PREFIX
 
 
+def distillation_loss(logits: Tensor, teacher_logits: Tensor, temperature: float) -> Tensor:
+    """Return Equation 5: KL(teacher || student) at `temperature`, from their logits, each (N,V)."""
+    teacher = (teacher_logits.float() / temperature).log_softmax(-1)
+    student = (logits.float() / temperature).log_softmax(-1)
+    return torch.dot(teacher.exp().flatten(), (teacher - student).flatten())
+
+
 class Teacher:
     """The backbone as it was before training.
 

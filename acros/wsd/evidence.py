@@ -24,7 +24,14 @@ from acros.senses.last_states import Prose, WordUse, follow_up_states, read_pros
 from acros.senses.passages import content_spans
 from acros.senses.sense_reader import SenseReader
 from acros.senses.shares import Dictionary
-from acros.senses.words import stems_of, tokenize_span, tokenize_spans, usual_tokens, usual_tokens_of_each
+from acros.senses.words import (
+    TokenizedSpan,
+    stems_of,
+    tokenize_span,
+    tokenize_spans,
+    usual_tokens,
+    usual_tokens_of_each,
+)
 from acros.wsd.question import GlossScores, WsdQuestion
 from acros.wsd.wordnet import Meaning, Synset, WordNet
 from acros_common.samples import sample_path
@@ -70,6 +77,17 @@ def context_parts(deviations: Tensor, positions: range) -> Tensor:
         sentence.sum(0) / max(len(sentence), 1),
     ]
     return torch.stack(parts)
+
+
+def words_by_text(
+    tokenizer: PreTrainedTokenizerBase, uses: Sequence[WordUse]
+) -> tuple[list[list[int]], list[list[TokenizedSpan]]]:
+    """Return, for each distinct text, the indices of its `uses` and their tokens. A text is tokenized once."""
+    numbers_of = defaultdict(list)
+    for number, use in enumerate(uses):
+        numbers_of[use.text].append(number)
+    words = [tokenize_spans(tokenizer, text, [uses[one].span for one in some]) for text, some in numbers_of.items()]
+    return list(numbers_of.values()), words
 
 
 class GlossVectors:
@@ -220,14 +238,7 @@ class MeaningReader:
 
     def contexts(self, questions: Sequence[WsdQuestion], progress: bool = False) -> Tensor:
         """Return the `context_parts` of each question's word, (n,4,D), from one pass over each distinct text."""
-        asked_of = defaultdict(list)
-        for number, question in enumerate(questions):
-            asked_of[question.text].append(number)
-        numbers = list(asked_of.values())
-        words = [
-            tokenize_spans(self.tokenizer, text, [questions[number].span for number in its_numbers])
-            for text, its_numbers in asked_of.items()
-        ]
+        numbers, words = words_by_text(self.tokenizer, [question.use for question in questions])
         sequences = [its_words[0].ids for its_words in words]
 
         parts = {}

@@ -9,7 +9,7 @@ Shapes: n words, N all their meanings, P parts of a context, D the model's width
 import functools
 import json
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,10 +21,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros.senses.checks import backbone_of
-from acros.senses.last_states import read_layers, read_prose
+from acros.senses.last_states import WordUse, read_layers, read_prose
 from acros.senses.passages import LEAD
-from acros.senses.words import tokenize_spans
-from acros.wsd.evidence import ONE_PASS_WEIGHTS, TOKENS_AFTER, MeaningReader
+from acros.wsd.evidence import ONE_PASS_WEIGHTS, TOKENS_AFTER, MeaningReader, words_by_text
 from acros.wsd.question import GlossScores, WsdQuestion
 from acros.wsd.wordnet import Meaning, Synset, WordNet
 
@@ -47,12 +46,8 @@ def read_contexts(
 ) -> Tensor:
     """Return the states around each question's word, (n,P,D), from one pass over each distinct passage."""
     uses = [question.passage or question.use for question in questions]
-    asked_of = defaultdict(list)
-    for number, use in enumerate(uses):
-        asked_of[use.text].append(number)
-    numbers = list(asked_of.values())
-    spans = [(start + len(LEAD), end + len(LEAD)) for _, (start, end) in uses]
-    words = [tokenize_spans(tokenizer, LEAD + text, [spans[one] for one in some]) for text, some in asked_of.items()]
+    led = [WordUse(LEAD + text, (start + len(LEAD), end + len(LEAD))) for text, (start, end) in uses]
+    numbers, words = words_by_text(tokenizer, led)
 
     contexts = torch.empty(len(uses), PARTS, model.config.get_text_config().hidden_size)
     sequences = [its_words[0].ids for its_words in words]

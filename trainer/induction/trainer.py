@@ -30,7 +30,7 @@ from acros.trainer.induction.packing import CheckedRows, PackedRow, collate_rows
 from acros.trainer.induction.text_fingerprint import StreamFingerprint, is_stream, text_digest, text_limit
 from acros.trainer.next_token import IGNORE, clm_loss, next_token_labels, sum_through_head
 from acros.trainer.resuming import changed_input
-from acros.trainer.teacher import StateCache, Teacher
+from acros.trainer.teacher import StateCache, Teacher, distillation_loss
 from acros_common.data import read_texts
 from acros_common.fingerprints import weights_digest
 from acros_common.json_types import JsonObject
@@ -58,13 +58,6 @@ CARD_SETTINGS = (
     "bf16",
     "seed",
 )
-
-
-def distillation_loss(logits: Tensor, teacher_logits: Tensor, temperature: float) -> Tensor:
-    """Return Equation 5: KL(teacher || student) at `temperature`, from their logits, each (N,V)."""
-    teacher = (teacher_logits.float() / temperature).log_softmax(-1)
-    student = (logits.float() / temperature).log_softmax(-1)
-    return torch.dot(teacher.exp().flatten(), (teacher - student).flatten())
 
 
 def diversity_loss(senses: Tensor, counts: Tensor) -> Tensor:

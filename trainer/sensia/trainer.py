@@ -11,7 +11,6 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase, TrainerControl
 from transformers.trainer_utils import TrainOutput
@@ -31,7 +30,7 @@ from acros.trainer.sensia.lexicon import WIDTH, fit_lexicon
 from acros.trainer.sensia.objective import PHASES, Phase, guide_loss, info_nce, phase_at
 from acros.trainer.sensia.running_text import as_prose, sentences_in
 from acros.trainer.sensia.trainable import check_can_train, make_trainable, weight_size
-from acros.trainer.teacher import Teacher
+from acros.trainer.teacher import Teacher, distillation_loss
 from acros_common.data import read_parallel, read_texts
 from acros_common.data.pairs import Pair
 from acros_common.data.texts import held_out_items
@@ -39,7 +38,7 @@ from acros_common.fingerprints import digest_of, weights_digest
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import context_length, embedded_tokens
 from backbone_acros import head_input
-from modeling_acros import AcrosForCausalLM, AcrosOutput
+from modeling_acros import AcrosForCausalLM
 
 FEWEST_TO_HOLD_OUT = 200  # With so many pairs and no held-out ones, some are held out to check the run by.
 CARD_SETTINGS = (
@@ -101,7 +100,7 @@ class SensiaTrainer(PathwayTrainer):
 
     kind = "sensia"
     args: SensiaArguments
-    model: Any  # PEFT's wrapper until the adapters are merged, and otherwise the ACROS model
+    model: AcrosForCausalLM  # or PEFT's wrapper, which acts as it, until the adapters are merged
     control: TrainerControl
 
     def __init__(
@@ -177,8 +176,7 @@ class SensiaTrainer(PathwayTrainer):
         args = self.args
         _, weights, temperatures = self.phase
         unadapted = self._unadapted_states(inputs) if args.source_lm_weight and weights["lm"] else None
-        vectors, output = self._read(model, inputs)
-        states = output["final_states"]
+        vectors, states = self._read(model, inputs)
 
         alike = share_a_sentence(self.accelerator.gather(inputs["keys"]))
         context = self._info_nce(vectors["context"], temperatures["context"], alike)
@@ -226,6 +224,7 @@ class SensiaTrainer(PathwayTrainer):
         """Fit the lexicon's entries on all the training pairs."""
         embeddings, pairs = self.model.get_input_embeddings().weight, self.train_dataset.pairs
         entries = fit_lexicon(embeddings, self.processing_class, pairs, self.args.seed, self._shows_progress)
+        assert self.model.pathway.lexicon is not None  # `__init__` has added it.
         self.model.pathway.lexicon.entries.copy_(entries)
 
     def training_step(
@@ -357,7 +356,7 @@ class SensiaTrainer(PathwayTrainer):
         lexicon = self.model.pathway.lexicon
         return super()._sense_parameters() | set(lexicon.parameters() if lexicon else ())
 
-    def _read(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[dict[str, Tensor], AcrosOutput]:
+    def _read(self, model: nn.Module, inputs: dict[str, Tensor]) -> tuple[dict[str, Tensor], Tensor]:
         """One pass, without logits: the vectors (2P,D) of the pairs' sentences by their kind, and all the states."""
         ids, mask = inputs["input_ids"], inputs["attention_mask"]
         rows = share_rows(self.model, ids, mask)
@@ -367,7 +366,7 @@ class SensiaTrainer(PathwayTrainer):
 
         with self.accelerator.autocast():
             vectors = sentence_vectors(self.model.pathway, output, ids, mask)
-        return {kind: of_all[: 2 * len(inputs["keys"])] for kind, of_all in vectors.items()}, output
+        return {kind: of_all[: 2 * len(inputs["keys"])] for kind, of_all in vectors.items()}, output.final_states
 
     def _info_nce(self, vectors: Tensor, temperature: float, alike: Tensor) -> Tensor:
         """InfoNCE of this process's `vectors` (B,D), with every process's pairs as negatives."""
@@ -426,8 +425,7 @@ class SensiaTrainer(PathwayTrainer):
         def block_loss(block_states: Tensor, block: slice) -> Tensor:
             with self.accelerator.autocast():
                 logits, before = self.model.logits_of(block_states), self._teacher.logits_of(unadapted[block])
-            now, then = logits.float().log_softmax(-1), before.detach().float().log_softmax(-1)
-            return F.kl_div(now, then, reduction="sum", log_target=True)
+            return distillation_loss(logits, before.detach(), temperature=1.0)
 
         return _SummedLoss(sum_through_head(self.model, block_loss, states), len(states))
 
