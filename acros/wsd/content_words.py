@@ -163,8 +163,12 @@ class _Finder:
         if not self.is_tagged or self.lower[first + 1] in JOINERS:
             return True
         if meaning.pos == "verb":
-            return self.tokens[first].pos_ == "VERB"
+            return self.tokens[first].pos_ == "VERB" and not self._leads_to_a_place(last)
         return meaning.pos != "noun" or self.tokens[last].pos_ in ("NOUN", "PROPN")
+
+    def _leads_to_a_place(self, index: int) -> bool:
+        """Whether the parser finds a preposition here, as in "looked up the hill", and not a verb's particle."""
+        return self.lower[index] in PARTICLES and any(child.dep_ == "pobj" for child in self.tokens[index].rights)
 
     def _is_set_phrase(self, first: int, last: int, meanings: tuple[Meaning, ...]) -> bool:
         """A compound noun is one. A rare phrase, or one like "go to", is more often words that happen to meet."""

@@ -29,6 +29,8 @@ RUNNERS_UP = 3
 
 # Added to the score of a meaning in the part of speech that spaCy finds. On SemCor that beats ruling the others out.
 POS_BONUS = 1.5
+# Words that look like a phrase may only happen to meet. SemCor tags this share of those that we find as the phrase.
+IS_A_PHRASE = 0.87
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,8 @@ class TaggedWord:
         pos: "noun", "verb", "adj" or "adv".
         key: WordNet's sense key.
         gloss: The meaning's definition.
-        confidence: The meaning's probability among the word's meanings. With a control as the method, it is only the
-            softmax of that method's scores.
+        confidence: The meaning's probability among the word's meanings. A phrase's allows for its being none. With a
+            control as the method, it rests only on the softmax of that method's scores.
         runners_up: The next three meanings at most, likeliest first.
         particle: The characters of a verb's particle, if that stands apart, as in "gave it up".
     """
@@ -80,9 +82,10 @@ class ScoredWord(NamedTuple):
     def tag(self) -> TaggedWord:
         """Return its likeliest meaning, with spans in the whole text."""
         both = sorted(zip(self.probabilities, self.word.meanings, strict=True), key=lambda pair: -pair[0])
-        best, *others = (_described(meaning, probability) for probability, meaning in both[: 1 + RUNNERS_UP])
         tokens = self.sentence.tokens
         phrase = tokens[0].doc[tokens[self.word.first].i : tokens[self.word.last].i + 1]
+        share = IS_A_PHRASE if len(phrase.text.split()) > 1 or self.word.particle is not None else 1.0
+        best, *others = (_described(meaning, share * probability) for probability, meaning in both[: 1 + RUNNERS_UP])
         particle = None
         if self.word.particle is not None:
             token = tokens[self.word.particle]

@@ -165,6 +165,14 @@ def test_raw_text_is_tagged_as_a_reader_reads_it(model, real_wordnet, pipeline, 
     assert [word.word for word in words] == ["went", "Rome"]
 
 
+def test_a_preposition_is_no_particle_and_no_phrase_is_certain(model, real_wordnet):
+    pytest.importorskip(parsing.PIPELINE)
+    texts = ["She looked up the hill.", "She walked out the door.", "He looked up the word."]
+    verbs = [words[0] for words in acros.tag_senses(model, model.tokenizer, texts)]
+    assert [verb.lemma for verb in verbs] == ["look", "walk", "look up"]
+    assert 0.8 < verbs[-1].confidence < 0.9
+
+
 def test_counts_find_the_rare_meaning_that_tags_miss(model, real_wordnet):
     starts = ["We drank from", "They camped beside", "The horses stopped at", "She filled her bottle at"]
     texts = [f"{start} the spring {end}." for start in starts for end in ("near the cave", "below the ridge", "there")]
