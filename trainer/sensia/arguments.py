@@ -31,6 +31,7 @@ PRESETS: dict[str, JsonObject] = {
         "lexicon": False,
         "guide_weight": 0.0,
         "source_lm_weight": 0.0,
+        "loop_weight": 0.0,
         "predict_end": False,
     },
     # Ours. It was chosen on FLORES dev, with Indonesian.
@@ -44,7 +45,7 @@ PRESETS: dict[str, JsonObject] = {
         "sense_learning_rate": 4e-4,
         "gate_learning_rate": 1e-5,
         "weight_decay": 0.0,
-        "warmup_steps": 0.05,
+        "warmup_steps": 30,  # A share of a short run would be too few, and the first steps would harm the model.
         "step_limit": 800,
         "save_steps": 100,
         "num_train_epochs": 2.0,
@@ -56,6 +57,7 @@ PRESETS: dict[str, JsonObject] = {
         "lexicon": True,
         "guide_weight": 1.0,
         "source_lm_weight": 4.0,
+        "loop_weight": 3.0,
         "predict_end": False,
     },
 }
@@ -97,6 +99,7 @@ class SensiaArguments(PathwayArguments):
 
     guide_weight: float = preset_option("Of the pull of context vectors toward the lexicon, against InfoNCE's 1.")
     source_lm_weight: float = preset_option("Of a source token's KL from the model as it was, against a target's 1.")
+    loop_weight: float = preset_option("Of the penalty on a token that repeats in the model's own text, likewise.")
     predict_end: bool | None = preset_option("Teach each last state to predict the end of text.", nargs="?", const=True)
 
     def loss_names(self) -> list[str]:
@@ -149,7 +152,7 @@ class SensiaArguments(PathwayArguments):
             self.set_defaults(polish_share=0.0, gate_learning_rate=self.learning_rate)
         self.set_defaults(polish_share=min(self.polish_share, 1 - self.alignment_share))
         if "lm" not in self.loss_names():
-            self.set_defaults(text_length=0, source_lm_weight=0.0)
+            self.set_defaults(text_length=0, source_lm_weight=0.0, loop_weight=0.0)
         if "sense" not in self.loss_names():
             self.set_defaults(lexicon=False)
         if not self._can_guide:
@@ -164,9 +167,11 @@ class SensiaArguments(PathwayArguments):
         if not losses or not losses.issubset(LOSSES):
             raise ValueError(f"losses={self.losses!r}; use one or more of {','.join(LOSSES)}")
         self._check_positive("lora_rank", "max_eval_pairs", "lm_weight")
-        self._check_not_negative("guide_weight", "source_lm_weight", "text_length")
+        self._check_not_negative("guide_weight", "source_lm_weight", "loop_weight", "text_length")
         if self.guide_weight and not self._can_guide:
             raise ValueError("guide_weight does nothing without the lexicon and the context loss; drop it, or use both")
+        if self.loop_weight and "lm" not in losses:
+            raise ValueError("loop_weight does nothing without the lm loss; drop it, or use that loss")
         self._check_shares("label_smoothing_factor", "alignment_share", "polish_share")
         if self.alignment_share + self.polish_share > 1:
             raise ValueError("alignment_share and polish_share add up to more than 1; lower one of them")

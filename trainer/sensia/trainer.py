@@ -1,14 +1,14 @@
 """SENSIA: adapt an ACROS model to another language, from sentence pairs (section 4.3 of the paper).
 
-Shapes: P pairs, B texts (sources, targets, and then passages), T tokens, N tokens of the sources, D width.
+Shapes: P pairs, B texts (sources, targets, and then passages), T tokens, D width.
 """
 
 import copy
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,23 +21,23 @@ from acros.senses.sentence_vectors import sentence_vectors
 from acros.trainer.arguments import set_length
 from acros.trainer.base import PathwayTrainer, TrainingData
 from acros.trainer.checkpoints import saved_run
-from acros.trainer.next_token import IGNORE, clm_loss, next_token_labels, sum_through_head
 from acros.trainer.sensia.arguments import SensiaArguments
 from acros.trainer.sensia.batches import PairStream, collate_pairs, share_a_sentence, share_rows
 from acros.trainer.sensia.checks import HarmCheck
 from acros.trainer.sensia.continuations import continuations
+from acros.trainer.sensia.language_losses import LanguageLosses
 from acros.trainer.sensia.lexicon import WIDTH, fit_lexicon
+from acros.trainer.sensia.loops import STEPS_BETWEEN_WRITING, with_own_writing
 from acros.trainer.sensia.objective import PHASES, Phase, guide_loss, info_nce, phase_at
 from acros.trainer.sensia.running_text import as_prose, sentences_in
 from acros.trainer.sensia.trainable import check_can_train, make_trainable, weight_size
-from acros.trainer.teacher import Teacher, distillation_loss
+from acros.trainer.teacher import Teacher
 from acros_common.data import read_parallel, read_texts
 from acros_common.data.pairs import Pair
 from acros_common.data.texts import held_out_items
 from acros_common.fingerprints import digest_of, weights_digest
 from acros_common.json_types import JsonObject
 from acros_common.models.batching import context_length, embedded_tokens
-from backbone_acros import head_input
 from modeling_acros import AcrosForCausalLM
 
 FEWEST_TO_HOLD_OUT = 200  # With so many pairs and no held-out ones, some are held out to check the run by.
@@ -61,16 +61,12 @@ CARD_SETTINGS = (
     "polish_share",
     "lm_weight",
     "source_lm_weight",
+    "loop_weight",
     "guide_weight",
     "predict_end",
     "bf16",
     "seed",
 )
-
-
-class _SummedLoss(NamedTuple):
-    total: Tensor
-    tokens: int
 
 
 class SensiaTrainer(PathwayTrainer):
@@ -158,6 +154,9 @@ class SensiaTrainer(PathwayTrainer):
         self._written_before: dict[str, str] = {}
         self._check: HarmCheck | None = None
         self._teacher = Teacher(model, bool(args.source_lm_weight) and args.backbone == "full", args.device)
+        self._losses = LanguageLosses(self.model, self._teacher, self.accelerator.autocast)
+        end = tokenizer.eos_token_id
+        self._end_of_text = end if args.predict_end and end is not None and end < embedded_tokens(model) else None
         self._last_phase = PHASES[0]
 
     def compute_loss(
@@ -169,13 +168,17 @@ class SensiaTrainer(PathwayTrainer):
     ) -> Tensor | tuple[Tensor, dict[str, Tensor]]:
         """Return the objective of appendix D: context InfoNCE, sense InfoNCE and the target language's Equation 6.
 
-        The phase sets their weights. The guide and the source language's loss are ours, and off in the `paper` preset.
+        The phase sets their weights. The guide, the source's loss and the loops' are off in the `paper` preset.
         InfoNCE is a mean within each batch, and the next-token loss a mean per target token. With `num_items_in_batch`,
         the count of labels in the whole update, the result is this batch's share of the update's loss.
         """
         args = self.args
         _, weights, temperatures = self.phase
-        unadapted = self._unadapted_states(inputs) if args.source_lm_weight and weights["lm"] else None
+        if args.loop_weight and (self.state.global_step + 1) % STEPS_BETWEEN_WRITING == 0:
+            inputs = with_own_writing(self.model, self.processing_class, inputs)
+        count = len(inputs["keys"])
+        source_ids, source_mask = inputs["input_ids"][:count], inputs["attention_mask"][:count]
+        unadapted = self._losses.unadapted_states(source_ids, source_mask) if args.source_lm_weight else None
         vectors, states = self._read(model, inputs)
 
         alike = share_a_sentence(self.accelerator.gather(inputs["keys"]))
@@ -188,15 +191,16 @@ class SensiaTrainer(PathwayTrainer):
             alignment = alignment + weights["context"] * args.guide_weight * guide
             means["guide_loss"] = guide
 
-        target = self._lm_loss(states, inputs["labels"], args.label_smoothing_factor)  # Equation 6
+        target = self._losses.next_token(states, inputs["labels"], args.label_smoothing_factor, self._end_of_text)
         lm = target.total
         # The logs are means per target token, so every other term counts once for each of those.
         sums = {name: target.tokens * mean for name, mean in means.items()}
         if unadapted is not None:
-            count = len(inputs["keys"])
-            source = self._source_loss(states[:count][inputs["attention_mask"][:count].bool()], unadapted)
+            source = self._losses.drift(states[:count][source_mask.bool()], unadapted)
             lm = lm + args.source_lm_weight * source.total
             sums["source_lm_loss"] = target.tokens * source.total / max(source.tokens, 1)
+        if "repeats" in inputs:
+            lm = lm + args.loop_weight * self._losses.loops(states, inputs["repeats"])
         self.record(target.tokens, lm_loss=target.total, **sums)
 
         batches = 1 if num_items_in_batch is None else args.gradient_accumulation_steps
@@ -383,51 +387,6 @@ class SensiaTrainer(PathwayTrainer):
         parts = list(self.accelerator.gather(constant).split(len(own)))
         parts[self.args.process_index] = constant + self.args.world_size * (own - constant)
         return torch.cat(parts)
-
-    def _lm_loss(self, states: Tensor, labels: Tensor, smoothing: float) -> _SummedLoss:
-        """The next-token loss of `states` (B,T,D), summed over the `labels` (B,T)."""
-        labels = next_token_labels(labels)
-        labelled = labels != IGNORE
-        tokens = int(labelled.sum())  # Without the ends, as the Trainer counts.
-        end_of_text = self.processing_class.eos_token_id
-        has_end = end_of_text is not None and end_of_text < embedded_tokens(self.model)
-        if self.args.predict_end and has_end:
-            # Alignment makes the last state a sentence vector. Without a label, the head reads nonsense from it.
-            is_last = labelled.roll(1, 1) & ~labelled
-            labels = labels.masked_fill(is_last, end_of_text)
-            labelled = labelled | is_last
-        labels = labels[labelled]
-
-        def block_loss(block_states: Tensor, block: slice) -> Tensor:
-            with self.accelerator.autocast():
-                logits = self.model.logits_of(block_states)
-            return clm_loss(logits, labels[block], smoothing)
-
-        return _SummedLoss(sum_through_head(self.model, block_loss, states[labelled]), tokens)
-
-    @torch.no_grad()
-    def _unadapted_states(self, inputs: dict[str, Tensor]) -> Tensor:
-        """What the backbone's head read before the run, at each token of the sources: (N,D)."""
-        count = len(inputs["keys"])
-        width = int(inputs["attention_mask"][:count].sum(1).max())
-        sources = {name: inputs[name][:count, :width] for name in ("input_ids", "attention_mask")}
-        without_adapter = self.model.disable_adapter() if self.args.trains_adapters else nullcontext()
-        backbone = self._teacher.backbone
-        was_training = backbone.training
-        with without_adapter, self.accelerator.autocast():
-            states = head_input(backbone.eval(), **sources)
-        backbone.train(was_training)
-        return states[sources["attention_mask"].bool()]
-
-    def _source_loss(self, states: Tensor, unadapted: Tensor) -> _SummedLoss:
-        """The KL from the predictions of `unadapted` states to those of `states`, both (N,D). It holds the source."""
-
-        def block_loss(block_states: Tensor, block: slice) -> Tensor:
-            with self.accelerator.autocast():
-                logits, before = self.model.logits_of(block_states), self._teacher.logits_of(unadapted[block])
-            return distillation_loss(logits, before.detach(), temperature=1.0)
-
-        return _SummedLoss(sum_through_head(self.model, block_loss, states), len(states))
 
     @property
     def _shows_progress(self) -> bool:

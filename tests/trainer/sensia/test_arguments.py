@@ -34,6 +34,8 @@ def test_smaller_weights_get_a_lower_rate_unless_one_is_given(tmp_path):
         ({"lexicon": False, "guide_weight": 5}, "guide_weight does nothing"),
         ({"max_length": 4096}, "use 512 or less"),
         ({"guide_weight": -1}, "guide_weight=-1; use 0 or more"),
+        ({"loop_weight": -1}, "loop_weight=-1; use 0 or more"),
+        ({"loop_weight": 1, "losses": "context,sense"}, "loop_weight does nothing"),
         ({"source_lm_weight": math.nan}, "source_lm_weight=nan"),
         ({"alignment_share": 0.6, "polish_share": 0.5}, "more than 1"),
         ({"per_device_train_batch_size": 1}, "no negatives"),
