@@ -6,7 +6,6 @@ FEATURES = {
     "sae": ["sae-lens>=6.57"],
     "gguf": ["gguf"],
     "excel": ["python-calamine>=0.11"],
-    "lora": [],  # The base install has peft.
     "quantization": ["bitsandbytes"],
     "downstream": ["lm-eval", "sacrebleu", "rouge-score"],
     "similarity": ["sentence-transformers"],

@@ -12,7 +12,6 @@ from transformers.pytorch_utils import Conv1D
 from transformers.utils import cached_file
 
 from acros.card import render_model_card
-from acros_common.extras import require
 from acros_common.hub import download_file, hub_options
 from configuration_acros import AcrosConfig
 from modeling_acros import AcrosForCausalLM
@@ -45,7 +44,8 @@ def add_lora(model: AcrosForCausalLM, rank: int) -> PeftModel:
 
     The head is left out, since one that is tied to the embeddings would merge wrongly. A lexicon is saved whole.
     """
-    peft = require("peft", "lora")
+    import peft  # It takes a second, and only adapters need it.
+
     decoder = language_modules(model)
     targets = [
         name
@@ -90,19 +90,22 @@ def adapter_base(name: str) -> str | None:
         return None
     if not merged_config:
         return None
-    settings = require("peft", "lora").PeftConfig.from_pretrained(source)
-    return settings.base_model_name_or_path or ""
+    import peft
+
+    return peft.PeftConfig.from_pretrained(source).base_model_name_or_path or ""
 
 
 def merge_adapter(model: AcrosForCausalLM, name: str) -> AcrosForCausalLM:
     """Return `model` with the adapter at `name` merged into its weights, and the adapter's run in its configuration."""
+    import peft
+
     source = _reachable(name)
     config = AcrosConfig.from_json_file(cached_file(source, MERGED_CONFIG))
     if config.training_runs[:-1] != model.config.training_runs:
         raise ValueError(f"{name} was not trained on {model.name_or_path} as it is now; name its own base with --base")
     model.reset_lexicon(config.lexicon_shape)
     # By default PEFT reads the file onto the accelerator, wherever the model is.
-    adapted = require("peft", "lora").PeftModel.from_pretrained(model, source, torch_device="cpu")
+    adapted = peft.PeftModel.from_pretrained(model, source, torch_device="cpu")
     merged = adapted.merge_and_unload()
     merged.drop_reader()
     merged.config.training_runs = config.training_runs

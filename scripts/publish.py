@@ -244,7 +244,6 @@ def publish(flags: argparse.Namespace) -> None:
         check_can_push(flags.organisation)
     for model in flags.sense_model, flags.chat_model:
         read_config(model)
-    require("peft", "lora")
     require("gradio", "demo")
 
     # All is built before anything is pushed, so that a failed build publishes nothing.

@@ -141,5 +141,3 @@ def _check_format(flags: argparse.Namespace) -> None:
         raise FileNotFoundError(f"no such file: {flags.gguf_model}; {WHERE_GGUF_COMES_FROM}")
     if flags.gguf_model:
         require("gguf", "gguf")
-    if flags.format == "lora":
-        require("peft", "lora")

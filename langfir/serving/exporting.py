@@ -10,7 +10,6 @@ from safetensors.torch import save_file
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from acros_common.cards import render_card
-from acros_common.extras import require
 from acros_common.hub import hub_options, is_hub_id
 from acros_common.json_types import JsonObject
 from acros_common.languages import variety_name
@@ -71,7 +70,6 @@ def export_lora(
     """
     check_folder(folder, NEW_FOLDER)
     recipe = Recipe(rank, examples, strength, guard, same_model, chat_template_kwargs, progress)
-    require("peft", "lora")
     base = None if gguf_model is None else GgufModel(gguf_model, model)
     adapter = distil(model, tokenizer, vector, prompts, recipe, base.holds if base else None)
     save_lora(adapter, folder, base)
@@ -143,8 +141,10 @@ def export_ollama(
 
 def save_lora(adapter: Adapter, folder: str | os.PathLike[str], base: GgufModel | None) -> None:
     """Write `adapter` in PEFT's format, and for a GGUF `base` in llama.cpp's too."""
+    import peft  # It takes a second, and only adapters need it.
+
     rank = len(adapter.factors[0].down)
-    config = require("peft", "lora").LoraConfig(
+    config = peft.LoraConfig(
         task_type="CAUSAL_LM",
         base_model_name_or_path=public_settings(adapter.teacher.model.config.name_or_path) or None,
         r=rank,
