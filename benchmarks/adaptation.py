@@ -67,7 +67,10 @@ def lora(flags: argparse.Namespace, pairs: list[tuple[str, str]]) -> None:
                 [target for _, target in rng.sample(pairs, SENTENCES_A_STEP)], max_length=128, truncation=True
             )
             inputs = pad(batch.input_ids, model.device)
-            model(**inputs, labels=inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, -100)).loss.backward()
+            labels = inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, -100)
+            with torch.autocast(model.device.type, torch.bfloat16, enabled=flags.bf16):
+                loss = model(**inputs, labels=labels).loss
+            loss.backward()
             done = min((time.monotonic() - start) / flags.seconds, 1)
             optimizer.param_groups[0]["lr"] = flags.rate * min(done / WARM_UP, (1 + math.cos(math.pi * done)) / 2)
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -89,6 +92,7 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=50)
     parser.add_argument("--seconds", type=float, default=3600)
     parser.add_argument("--rate", type=float, default=1e-4)
+    parser.add_argument("--bf16", action="store_true")
     parser.add_argument("--output_dir", default="runs/plain-lora")
     flags = parser.parse_args()
     {"writing": writing, "lora": lora}[flags.task](flags, list(acros.read_parallel(*flags.files)))
