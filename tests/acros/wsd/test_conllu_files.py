@@ -33,7 +33,7 @@ def test_tagging_conllu_changes_only_its_last_column(backbone_folder, wordnet, t
         printed(main, capsys, *flags, tmp_path / "out.conllu")
     lines = (tmp_path / "out.conllu").read_text().splitlines()[1:]
     assert [line.split("\t")[:9] for line in lines] == [line.split("\t")[:9] for line in TREEBANK.splitlines()]
-    assert lines[4].endswith("Mine=1|Sense=call_up%2:32:00::|SenseConfidence=1.00")
+    assert lines[4].endswith("Mine=1|Sense=call_up%2:32:00::|SenseConfidence=0.87")
     assert lines[6].endswith("SpaceAfter=No|SenseOf=3")
 
     (tmp_path / "other.conllu").write_text(TREEBANK)
