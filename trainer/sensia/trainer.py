@@ -178,7 +178,8 @@ class SensiaTrainer(PathwayTrainer):
             inputs = with_own_writing(self.model, self.processing_class, inputs)
         count = len(inputs["keys"])
         source_ids, source_mask = inputs["input_ids"][:count], inputs["attention_mask"][:count]
-        unadapted = self._losses.unadapted_states(source_ids, source_mask) if args.source_lm_weight else None
+        holds_source = args.source_lm_weight and weights["lm"]
+        unadapted = self._losses.unadapted_states(source_ids, source_mask) if holds_source else None
         vectors, states = self._read(model, inputs)
 
         alike = share_a_sentence(self.accelerator.gather(inputs["keys"]))
